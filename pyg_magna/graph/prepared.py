@@ -1,0 +1,88 @@
+"""The layout of a prepared graph.
+
+A *slot* is an edge or an added loop. Slots come in three orders: as the caller gave them (edges,
+then one loop per node), sorted by target, and sorted by source. Slots that are out of use, such as
+replaced self-loops, sort last and belong to no row. Every size therefore follows from the input's
+shape alone, which is what lets ``torch.compile`` trace a layer without looking at the data.
+"""
+
+from typing import Literal, NamedTuple
+
+from torch import Tensor, sym_min
+
+# "replace" drops the caller's self-loops first; "isolated" loops only nodes that no edge enters.
+Loops = Literal["none", "replace", "add", "isolated"]
+
+SEGMENT = 256  # A row longer than this is a hub, and a GPU works on it in segments.
+ALIGN = 4  # Sections start at multiples of 16 bytes.
+
+
+class Rows(NamedTuple):
+    """The slots grouped by one endpoint."""
+
+    ptr: Tensor  # [rows + 1]
+    neighbour: Tensor  # [slots], the other endpoint
+    tasks: Tensor  # (row, begin, end, partial or -1) per hub segment, then per short row
+    hubs: Tensor  # (row, first partial, end of its partials, -1) per hub
+    num_hubs: int
+    num_segments: int
+
+    @property
+    def size(self) -> int:
+        return self.ptr.size(0) - 1
+
+
+class Index(NamedTuple):
+    """The arrays of a :class:`Graph`."""
+
+    incoming: Rows
+    outgoing: Rows
+    slot: Tensor  # position by target -> position by source
+    edge: Tensor  # position by target -> position as given
+    num_live: int
+
+
+class Graph(NamedTuple):
+    """An immutable graph, packed in one tensor so that an operator takes it cheaply."""
+
+    data: Tensor  # int32
+    counts: Tensor  # On the host: live slots, then hubs and segments of each direction.
+    num_sources: int
+    num_targets: int
+    num_slots: int
+
+    def in_degree(self) -> Tensor:
+        """Live slots per target, loops included."""
+        return self.data[1 : self.num_targets + 1] - self.data[: self.num_targets]
+
+    def unpack(self) -> Index:
+        sizes = section_sizes(*self[2:], scheduled=is_scheduled(self.data))
+        sections = self.data.split_with_sizes([n for size in sizes for n in (size, -size % ALIGN)])
+        parts = sections[::2]
+        live, in_hubs, in_segments, out_hubs, out_segments = self.counts.tolist()
+        incoming = Rows(parts[0], parts[1], parts[2], parts[3], in_hubs, in_segments)
+        outgoing = Rows(parts[4], parts[5], parts[6], parts[7], out_hubs, out_segments)
+        return Index(incoming, outgoing, parts[8], parts[9], live)
+
+
+def is_scheduled(tensor: Tensor) -> bool:
+    """Whether graphs on this tensor's device carry task lists."""
+    return tensor.is_cuda
+
+
+def count_slots(num_edges: int, num_sources: int, num_targets: int, loops: str) -> int:
+    return num_edges if loops == "none" else num_edges + sym_min(num_sources, num_targets)
+
+
+def section_sizes(num_sources: int, num_targets: int, slots: int, scheduled: bool) -> list[int]:
+    def direction(rows: int) -> list[int]:
+        most_hubs = slots // SEGMENT
+        schedule = [4 * (rows + most_hubs), 4 * most_hubs] if scheduled else [0, 0]
+        return [rows + 1, slots, *schedule]
+
+    return [*direction(num_targets), *direction(num_sources), slots, slots]
+
+
+def packed_size(num_sources: int, num_targets: int, slots: int, like: Tensor) -> int:
+    sizes = section_sizes(num_sources, num_targets, slots, is_scheduled(like))
+    return sum((size + ALIGN - 1) // ALIGN * ALIGN for size in sizes)

@@ -1,0 +1,152 @@
+"""What the subclasses of PyG's own layers share: PyG's reading of the graph, and of the result."""
+
+import copy
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch_geometric import EdgeIndex
+from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size, SparseTensor, torch_sparse
+from torch_geometric.utils import add_self_loops, remove_self_loops
+from torch_geometric.utils.sparse import set_sparse_value
+
+from pyg_magna.graph import check_edges, num_edges
+from pyg_magna.graph.adjacency import is_edge_list
+from pyg_magna.nn.definitions.magna_utils import check_features, sparse_edge_attr
+from pyg_magna.nn.fused import Fused
+from pyg_magna.ops.dispatch import check_reference_edges
+
+
+class StockGraph(NamedTuple):
+    """The graph of one call."""
+
+    adj: Adj
+    size: tuple[int, int]
+    loops: Any
+    attr: Any  # None unless the layer uses edge features.
+
+    @staticmethod
+    def of(
+        conv: Any, adj: Adj, x_src: Tensor, x_dst: OptTensor, size: Size, attr: OptTensor,
+        lin_edge: torch.nn.Module | None,
+    ) -> "StockGraph":  # fmt: skip
+        check_edges(adj, x_src.device)
+        name, sources = "size", x_src.size(0)
+        if not is_edge_list(adj):
+            name, size = "edge_index", (adj.size(1), adj.size(0))
+        elif x_dst is None and size is None and isinstance(adj, EdgeIndex) and adj.num_cols:
+            size = None, max(adj.num_cols, sources) if conv.add_self_loops else adj.num_cols
+        given = size or (None, None)
+        targets = x_dst.size(0) if x_dst is not None else sources if given[1] is None else given[1]
+        if any([a is not None and a != b for a, b in zip(given, (sources, targets), strict=True)]):
+            raise ValueError(f"'{name}' has {tuple(given)} nodes, but 'x' has {(sources, targets)}")
+        if lin_edge is not None and attr is None:
+            attr = sparse_edge_attr(adj)
+        if lin_edge is not None and attr is not None:
+            attr = attr.unsqueeze(1) if attr.dim() == 1 else attr
+            check_features("edge_attr", attr, lin_edge, x_src.device, num_edges(adj))
+        loops = "replace" if conv.add_self_loops else "none"
+        attr = None if lin_edge is None else attr
+        return StockGraph(adj, (sources, targets), loops, attr)
+
+    def check_range(self) -> None:
+        check_reference_edges(self.adj, *self.size)
+
+    def plain(self) -> Adj:
+        """For PyG's own code, which would trust an ``EdgeIndex``'s stale or false sort order."""
+        if isinstance(self.adj, EdgeIndex) and self.adj.is_sorted:
+            return EdgeIndex(self.adj.as_tensor(), sparse_size=self.adj.sparse_size())
+        return self.adj
+
+    def settled(self, conv: Any, returns_attention: bool) -> "StockGraph":
+        """Lets PyG add a sparse matrix's loops, where the order that it gives them would show."""
+        adj = self.adj
+        if is_edge_list(adj) or self.loops == "none":
+            return self
+        unmerged = isinstance(adj, Tensor) and adj.is_sparse and not adj.is_coalesced()
+        if not (returns_attention or unmerged):
+            return self
+        if self.attr is not None and (isinstance(adj, SparseTensor) or adj.dense_dim() == 0):
+            raise NotImplementedError(
+                "A sparse 'edge_index' cannot take both 'edge_attr' and 'add_self_loops' here"
+            )
+        if isinstance(adj, SparseTensor):
+            return self._replace(adj=torch_sparse.set_diag(adj), loops="none")
+        fill_value = getattr(conv, "fill_value", None)
+        adj = add_self_loops(remove_self_loops(adj)[0], fill_value=fill_value)[0]
+        attr = None if self.attr is None else sparse_edge_attr(adj)
+        return self._replace(adj=adj, loops="none", attr=attr)
+
+    def attention(self, alpha: Tensor) -> Any:
+        """The slots' weights in PyG's order and form."""
+        adj = self.adj
+        if isinstance(adj, SparseTensor):
+            return adj.set_value(alpha, layout="coo")
+        if not is_edge_list(adj):
+            return set_sparse_value(adj._coalesced_(True) if adj.is_sparse else adj, alpha), alpha
+        if self.loops == "none":
+            return adj, alpha
+        edge_index = add_self_loops(adj, num_nodes=min(self.size))[0]
+        used = edge_index[0] != edge_index[1]
+        used[adj.size(1) :] = True
+        return edge_index[:, used], alpha[used]
+
+
+def node_features(
+    x: Tensor | OptPairTensor, lin_src: Any, lin_dst: Any, parameter: Tensor
+) -> tuple[Tensor, OptTensor]:
+    x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
+    check_features("x", x_src, lin_src, parameter.device)
+    if x_dst is not None and (x_dst is not x_src or lin_dst is not lin_src):
+        check_features("x", x_dst, lin_dst, parameter.device)
+    return x_src, x_dst
+
+
+def output_dtype(x: Tensor, att: Tensor) -> torch.dtype:
+    """The dtype that PyG's arithmetic ends in."""
+    if not torch.is_autocast_enabled(x.device.type if x.is_cuda else "cpu") or x.dtype == torch.double:
+        return torch.promote_types(x.dtype, att.dtype)
+    return torch.float32 if x.is_cuda else torch.promote_types(torch.get_autocast_dtype("cpu"), att.dtype)
+
+
+class DropIn(Fused):
+    """A fused subclass of one of PyG's layers, which is its last base."""
+
+    def _active_dropout(self) -> float:
+        if not 0 <= self.dropout <= 1:
+            raise ValueError(f"'dropout' must lie in [0, 1] (got {self.dropout})")
+        return float(self.dropout) if self.training else 0.0
+
+    def _combine_heads(self, out: Tensor, res: OptTensor) -> Tensor:
+        out = out.flatten(1) if self.concat else out.mean(dim=1)
+        if res is not None:
+            out = out + res
+        return out if self.bias is None else out + self.bias
+
+    @staticmethod
+    def _narrow(result: Any, dtype: torch.dtype) -> Any:
+        """Undo the reference path's widening to fp32."""
+        if isinstance(result, tuple):
+            return tuple(DropIn._narrow(part, dtype) for part in result)
+        if isinstance(result, SparseTensor) or result.is_floating_point():
+            return result.to(dtype)
+        return result
+
+    def __prepare_scriptable__(self) -> torch.nn.Module:
+        """TorchScript cannot call the kernels, so it gets PyG's layer on the same parameters."""
+        if not type(self).__module__.startswith("pyg_magna."):
+            return self
+        stock = copy.copy(self)
+        stock.__class__ = type(self).__bases__[-1]
+        rebind(stock)
+        return stock
+
+
+def rebind(conv: Any) -> None:
+    """Bring PyG's generated code up to date after a layer's class has changed."""
+    conv.inspector = copy.copy(conv.inspector)
+    conv.inspector._cls, conv.inspector._source_dict = type(conv), {}
+    conv._set_jittable_templates()
+    stale = getattr(conv.__dict__.get("propagate"), "__module__", "")
+    if stale.endswith("_propagate"):
+        del conv.propagate

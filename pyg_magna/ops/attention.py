@@ -1,0 +1,107 @@
+"""Edge attention on any device's kernels: from keys and edge scores to weights, and back."""
+
+import torch
+from torch import Tensor
+
+from pyg_magna.graph import Index
+from pyg_magna.ops.kernels import Kernels
+from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.ops.problem import Problem
+
+
+def slot_buffer(kernels: Kernels, problem: Problem, index: Index) -> Tensor:
+    """One number per slot and head, zero in the slots that no kernel visits."""
+    value, slots = problem.operands.value, problem.graph.num_slots
+    out = kernels.empty((slots, value.size(1)), compute_dtype(problem.settings.dtype), value)
+    if index.num_live < slots:
+        out[index.num_live :].zero_()
+    return out
+
+
+def weigh(
+    kernels: Kernels, problem: Problem, index: Index, keep: bool
+) -> tuple[Tensor, Tensor | None]:
+    """The weights by target for the hops, and with ``keep`` by source for backward."""
+    value, source_key, target_key, att_src, att_dst, edge_score, _ = problem.operands
+    settings = problem.settings
+    dtype = compute_dtype(settings.dtype)
+    by_source = slot_buffer(kernels, problem, index) if keep else None
+
+    if not settings.normalise:
+        assert edge_score is not None
+        if by_source is not None:
+            kernels.move_rows(edge_score, index.edge, by_source, index.slot)
+        return edge_score.index_select(0, index.edge).to(dtype), by_source
+
+    def node_score(key: Tensor | None, att: Tensor | None) -> Tensor | None:
+        if att is None:
+            return None
+        key = value if key is None else key
+        out = kernels.empty(key.shape[:2], dtype, key)
+        kernels.scores(key, att, settings.squash, out)
+        return out
+
+    by_target = slot_buffer(kernels, problem, index)
+    kernels.softmax(
+        index, node_score(source_key, att_src), node_score(target_key, att_dst), edge_score,
+        problem.edge_mask, settings.slope, settings.top_k, by_target, by_source,
+    )  # fmt: skip
+    return by_target, by_source
+
+
+def to_caller_order(kernels: Kernels, index: Index, by_source: Tensor, dtype: torch.dtype) -> Tensor:
+    out = kernels.empty(by_source.shape, dtype, by_source)
+    kernels.move_rows(by_source, index.slot, out, index.edge)
+    return out
+
+
+def returned_weights(kernels: Kernels, problem: Problem, index: Index, by_source: Tensor) -> Tensor:
+    if problem.settings.return_dropped and problem.settings.dropout > 0:
+        signed, by_source = by_source, slot_buffer(kernels, problem, index)
+        kernels.drop(signed, by_source, problem.weight_mask(0))
+    return to_caller_order(kernels, index, by_source, problem.settings.dtype).abs_()
+
+
+def returned_weights_backward(
+    kernels: Kernels, problem: Problem, index: Index, grad: Tensor, grad_weights: Tensor
+) -> None:
+    kernels.move_rows(grad, index.edge, grad_weights, index.slot)
+    grad_weights[index.num_live :].zero_()
+    if problem.settings.return_dropped and problem.settings.dropout > 0:
+        kernels.drop(grad_weights, grad_weights, problem.weight_mask(0))
+
+
+def weigh_backward(
+    kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, grad_weights: Tensor,
+    grad_value: Tensor, edge_needs_grad: bool,
+) -> list[Tensor | None]:  # fmt: skip
+    """Gradients of both keys, both attention vectors and the edge score.
+
+    Where the value served as a key, that gradient is added to ``grad_value``.
+    """
+    value, source_key, target_key, att_src, att_dst, edge_score, _ = problem.operands
+    settings = problem.settings
+    grads: list[Tensor | None] = [None] * 5
+    if settings.normalise:
+        grad_source, grad_target = (
+            kernels.empty((rows.size, value.size(1)), by_source.dtype, value)
+            for rows in (index.outgoing, index.incoming)
+        )
+        kernels.softmax_backward(
+            index, by_source, grad_weights, settings.slope, grad_source, grad_target,
+            edge_needs_grad,
+        )  # fmt: skip
+        sides = (source_key, att_src, grad_source), (target_key, att_dst, grad_target)
+        for side, (key, att, grad) in enumerate(sides):
+            if att is None:
+                continue
+            grad_key = grad_value
+            if key is not None:
+                grad_key = grads[side] = kernels.empty(key.shape, key.dtype, key)
+            grad_att = kernels.scores_backward(
+                value if key is None else key, att, settings.squash, grad, grad_key, key is None
+            )
+            grads[2 + side] = grad_att.view_as(att).to(att.dtype)
+    if edge_score is not None and edge_needs_grad:
+        grads[4] = to_caller_order(kernels, index, grad_weights, edge_score.dtype)
+    return grads

@@ -1,0 +1,81 @@
+"""Kernels that need no graph: dropout, row moves and a reproducible dot product."""
+
+import torch
+from torch import Tensor
+
+from pyg_magna.ops.cpu.lanes import fill, head_sums, lane_numbers, load, store, where
+from pyg_magna.ops.cpu.launch import Kernel, Pointer, Tile, Vector, inline
+from pyg_magna.ops.masks import Mask, random_bits
+from pyg_magna.ops.precision import compute_dtype
+
+_random_bits = inline(random_bits)
+_LANES = 32
+_DOT_BLOCK = 4096
+
+
+@inline
+def dropped(value: Vector, position: int, keys: Pointer, key: int, threshold: int) -> Vector:
+    """``value`` with the dropped lanes at zero; ``position`` numbers its first lane."""
+    bits = _random_bits(lane_numbers(value) + position, keys[2 * key], keys[2 * key + 1])
+    return value * where(bits >= threshold, fill(value, 1), 0)  # A product keeps NaN visible.
+
+
+@Kernel
+def _drop(
+    start: int, stop: int, tile: Vector, one: Vector, size: int, x: Pointer, out: Pointer,
+    scale: float, keys: Pointer, key: int, threshold: int,
+) -> None:  # fmt: skip
+    for at in range(start * _LANES, stop * _LANES, _LANES):
+        if at + _LANES <= size:
+            store(out, at, dropped(load(tile, x, at), at, keys, key, threshold) * scale)
+        else:
+            for last in range(at, size):
+                store(out, last, dropped(load(one, x, last), last, keys, key, threshold) * scale)
+
+
+def drop(x: Tensor, out: Tensor, mask: Mask) -> None:
+    dtype, size = compute_dtype(x.dtype), x.numel()
+    _drop(-(-size // _LANES), size, Tile(dtype, _LANES), Tile(dtype, 1), size, x, out, *mask)
+
+
+@Kernel
+def _move_rows(
+    start: int, stop: int, tile: Vector, heads: int,
+    x: Pointer, x_row: Pointer, out: Pointer, out_row: Pointer,
+) -> None:  # fmt: skip
+    for item in range(start, stop):
+        store(out, out_row[item] * heads, load(tile, x, x_row[item] * heads))
+
+
+def move_rows(x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor) -> None:
+    rows, heads = out.shape
+    tile = Tile(compute_dtype(out.dtype), heads)
+    _move_rows(rows, 8 * out.numel(), tile, heads, x, x_row, out, out_row)
+
+
+@Kernel
+def _block_dots(
+    start: int, stop: int, tile: Vector, one: Vector, size: int, a: Pointer, b: Pointer, out: Pointer
+) -> None:
+    for block in range(start, stop):
+        end = min((block + 1) * _DOT_BLOCK, size)
+        whole = end - end % _LANES
+        lanes = fill(tile, 0)
+        for at in range(block * _DOT_BLOCK, whole, _LANES):
+            lanes += load(tile, a, at) * load(tile, b, at)
+        total = head_sums(lanes)
+        for at in range(whole, end):
+            total += load(one, a, at) * load(one, b, at)
+        store(out, block, total)
+
+
+def sum_blocks(partial: Tensor) -> Tensor:
+    """Sum over the first dimension in an order that, unlike torch's, ignores the thread count."""
+    return torch.as_tensor(partial.numpy().sum(0), device="cpu")
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    dtype, size = compute_dtype(a.dtype), a.numel()
+    partial = a.new_empty(-(-size // _DOT_BLOCK), dtype=dtype)
+    _block_dots(len(partial), size, Tile(dtype, 1, _LANES), Tile(dtype, 1), size, a, b, partial)
+    return sum_blocks(partial)

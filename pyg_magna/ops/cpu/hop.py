@@ -1,0 +1,149 @@
+"""One hop of diffusion, forward and backward."""
+
+from torch import Tensor
+
+from pyg_magna.graph import Rows
+from pyg_magna.ops.cpu.elementwise import dropped
+from pyg_magna.ops.cpu.functions import magnitude
+from pyg_magna.ops.cpu.lanes import fill, head_sums, load, prefetch, spread, store
+from pyg_magna.ops.cpu.launch import Kernel, Pointer, Vector
+from pyg_magna.ops.cpu.tiles import spans
+from pyg_magna.ops.masks import Mask
+from pyg_magna.ops.precision import compute_dtype
+
+_BLOCK = 512  # Edges per partial sum: one running sum would drift on a hub.
+_CACHED_BYTES = 1 << 20  # Smaller tensors stay near the core, and prefetching them only costs.
+_BYTES_IN_FLIGHT = 4096
+
+
+def _lookahead(gathered: Tensor, lanes: int) -> int:
+    """How many edges ahead to prefetch, or 0."""
+    if gathered.nbytes <= _CACHED_BYTES:
+        return 0
+    return min(32, _BYTES_IN_FLIGHT // (lanes * gathered.element_size()))
+
+
+@Kernel
+def _hop(
+    start: int, stop: int, tile: Vector, per_head: Vector,
+    h0: int, h1: int, dh: int, c0: int, c1: int, dc: int, heads: int, channels: int,
+    ahead: int, last: int, ptr: Pointer, source: Pointer, slot: Pointer, weights: Pointer,
+    state: Pointer, value: Pointer, out: Pointer, carry: float, restart: float, gain: Pointer,
+    scale: float, keys: Pointer, key: int, threshold: int,
+) -> None:  # fmt: skip
+    stride = heads * channels
+    restarts = restart != 0
+    if gain is not None:
+        restart *= gain[0]
+    for row in range(start, stop):
+        end = ptr[row + 1]
+        for h in range(h0, h1, dh):
+            for c in range(c0, c1, dc):
+                column = h * channels + c
+                total = fill(tile, 0)
+                for begin in range(ptr[row], end, _BLOCK):
+                    block = fill(tile, 0)
+                    for e in range(begin, min(begin + _BLOCK, end)):
+                        if ahead:
+                            prefetch(tile, state, source[min(e + ahead, last)] * stride + column)
+                        message = load(tile, state, source[e] * stride + column)
+                        if weights is not None:
+                            weight = load(per_head, weights, e * heads + h)
+                            if keys is not None:
+                                weight = dropped(weight, slot[e] * heads + h, keys, key, threshold)
+                            message *= spread(tile, weight)
+                        block += message
+                    total += block
+                total *= carry * scale
+                if restarts:
+                    total += load(tile, value, row * stride + column) * restart
+                store(out, row * stride + column, total)
+
+
+def hop(
+    rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor, out: Tensor,
+    carry: float, restart: float, gain: Tensor | None, mask: Mask,
+) -> None:  # fmt: skip
+    _, heads, channels = out.shape
+    slots = rows.neighbour.size(0)
+    for span in spans(compute_dtype(out.dtype), heads, channels):
+        _hop(
+            rows.size, (slots + rows.size) * heads * channels, *span, heads, channels,
+            _lookahead(state, span.head_step * span.channel_step), slots - 1,
+            rows.ptr, rows.neighbour, slot, weights, state, value, out, carry, restart, gain, *mask,
+        )  # fmt: skip
+
+
+@Kernel
+def _hop_backward(
+    start: int, stop: int, tile: Vector, per_head: Vector,
+    h0: int, h1: int, dh: int, c0: int, c1: int, dc: int, heads: int, channels: int,
+    ahead: int, last: int, ptr: Pointer, target: Pointer, weights: Pointer, signed: bool,
+    state: Pointer, grad: Pointer, grad_state: Pointer, joins_value: bool,
+    grad_value: Pointer, value_started: bool, grad_weights: Pointer, weights_started: bool,
+    carry: float, restart: float, gain: Pointer,
+    scale: float, keys: Pointer, key: int, threshold: int,
+) -> None:  # fmt: skip
+    stride = heads * channels
+    restarts = restart != 0
+    if gain is not None:
+        restart *= gain[0]
+    carry *= scale
+    for row in range(start, stop):
+        end = ptr[row + 1]
+        for h in range(h0, h1, dh):
+            for c in range(c0, c1, dc):
+                column = h * channels + c
+                at = row * stride + column
+                own = load(tile, state, at) * carry
+                total = fill(tile, 0)
+                for begin in range(ptr[row], end, _BLOCK):
+                    block = fill(tile, 0)
+                    for e in range(begin, min(begin + _BLOCK, end)):
+                        if ahead:
+                            prefetch(tile, grad, target[min(e + ahead, last)] * stride + column)
+                        position = e * heads + h
+                        incoming = load(tile, grad, target[e] * stride + column)
+                        weight = load(per_head, weights, position)
+                        if signed:
+                            weight = magnitude(weight)
+                        if keys is not None:
+                            weight = dropped(weight, position, keys, key, threshold)
+                        block += incoming * spread(tile, weight)
+                        if grad_weights is not None:
+                            pull = head_sums(incoming * own)
+                            if keys is not None:
+                                pull = dropped(pull, position, keys, key, threshold)
+                            if weights_started or c > 0:
+                                pull += load(per_head, grad_weights, position)
+                            store(grad_weights, position, pull)
+                    total += block
+                total *= carry
+                direct = fill(tile, 0)
+                if value_started:
+                    direct = load(tile, grad_value, at)
+                if restarts:
+                    direct += load(tile, grad, at) * restart
+                if joins_value:
+                    direct += total
+                else:
+                    store(grad_state, at, total)
+                store(grad_value, at, direct)
+
+
+def hop_backward(
+    rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,
+    grad_state: Tensor | None, grad_value: Tensor, value_started: bool,
+    grad_weights: Tensor | None, weights_started: bool,
+    carry: float, restart: float, gain: Tensor | None, mask: Mask,
+) -> None:  # fmt: skip
+    _, heads, channels = state.shape
+    slots = len(weights)
+    for span in spans(weights.dtype, heads, channels):
+        _hop_backward(
+            rows.size, (slots + rows.size) * heads * channels, *span, heads, channels,
+            _lookahead(grad, span.head_step * span.channel_step), slots - 1,
+            rows.ptr, rows.neighbour, weights, signed,
+            state, grad, grad if grad_state is None else grad_state, grad_state is None,
+            grad_value, value_started, grad_weights, weights_started, carry, restart, gain, *mask,
+        )  # fmt: skip

@@ -1,0 +1,239 @@
+"""SIMD values for Numba kernels.
+
+Numba keeps an array accumulator in memory, and its loop vectoriser does badly on short rows. A
+``Lanes`` value is one LLVM vector of ``heads * width`` numbers instead. It lives in registers, has
+the usual operators, and LLVM fits it to the processor, odd widths included.
+
+A kernel argument of this type carries no data. It is a *tile*: a shape and a precision, fixed at
+compile time, that ``load``, ``fill`` and ``spread`` give to their results.
+"""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.extending import lower_builtin, models, register_model
+
+# Numba has no 16-bit floats on the CPU, so these integer types mark pointers to them.
+BFLOAT16, FLOAT16 = types.uint16, types.int16
+
+INT32 = ir.IntType(32)
+_ELEMENTS = {
+    types.float32: ir.FloatType(),
+    types.float64: ir.DoubleType(),
+    types.int32: INT32,
+    types.boolean: ir.IntType(1),
+}
+_CONTRACT = ("contract",)  # Fused multiply-add only: the other fast-math flags would hide NaN.
+
+
+class Lanes(types.Type):
+    def __init__(self, dtype: types.Type, heads: int, width: int) -> None:
+        self.dtype, self.heads, self.width = dtype, heads, width
+        self.size = heads * width
+        super().__init__(f"Lanes({dtype}, {heads}, {width})")
+
+    @property
+    def llvm(self) -> ir.VectorType:
+        return ir.VectorType(_ELEMENTS[self.dtype], self.size)
+
+    def of(self, dtype: types.Type) -> "Lanes":
+        return Lanes(dtype, self.heads, self.width)
+
+
+@register_model(Lanes)
+class _Model(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        super().__init__(manager, lanes, lanes.llvm)
+
+
+class Emit:
+    """The code generator's state during one call of a primitive."""
+
+    def __init__(self, context: Any, builder: ir.IRBuilder, call: Any) -> None:
+        self.context, self.builder = context, builder
+        self.types, self.result = call.args, call.return_type
+
+    def shuffle(self, vector: ir.Value, picks: Sequence[int]) -> ir.Value:
+        """Pick lanes; the index ``len(vector)`` picks zero."""
+        mask = ir.Constant(ir.VectorType(INT32, len(picks)), list(picks))
+        return self.builder.shuffle_vector(vector, ir.Constant(vector.type, None), mask)
+
+    def widen(self, value: ir.Value, given: types.Type, lanes: Lanes) -> ir.Value:
+        """``value`` as ``lanes``: a scalar goes to every lane."""
+        if isinstance(given, Lanes):
+            return value
+        scalar = self.context.cast(self.builder, value, given, lanes.dtype)
+        single = ir.Constant(ir.VectorType(scalar.type, 1), None)
+        return self.shuffle(self.builder.insert_element(single, scalar, INT32(0)), [0] * lanes.size)
+
+    def resize(self, vector: ir.Value, wanted: ir.VectorType) -> ir.Value:
+        """Convert between float precisions."""
+        if vector.type == wanted:
+            return vector
+        order = [ir.HalfType(), ir.FloatType(), ir.DoubleType()]
+        grows = order.index(wanted.element) > order.index(vector.type.element)
+        return (self.builder.fpext if grows else self.builder.fptrunc)(vector, wanted)
+
+    def address(self, pointer: ir.Value, offset: ir.Value, vector: ir.Type) -> ir.Value:
+        return self.builder.bitcast(self.builder.gep(pointer, [offset]), vector.as_pointer())
+
+    def call(self, name: str, result: ir.Type, *args: ir.Value) -> ir.Value:
+        kind = ir.FunctionType(result, [arg.type for arg in args])
+        return self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), args)
+
+
+def splat(kind: ir.VectorType, number: float) -> ir.Constant:
+    return ir.Constant(kind, [kind.element(number)] * kind.count)
+
+
+def _register(key: Any, result: Callable, emit: Callable, *patterns: tuple) -> None:
+    # Typing and lowering are registered directly: @overload would compile a function per call.
+    class Template(AbstractTemplate):
+        def generic(self, args: tuple, keywords: dict) -> Any:
+            args = tuple(map(types.unliteral, args))
+            returned = result(*args)
+            return None if returned is None else signature(returned, *args)
+
+    infer_global(key, types.Function(type("Template", (Template,), {"key": key})))
+    for pattern in patterns:
+        lower_builtin(key, *pattern)(
+            lambda context, builder, call, args: emit(Emit(context, builder, call), *args)
+        )
+
+
+def primitive(result: Callable) -> Callable[[Callable], Callable[..., Any]]:
+    """Make a kernel function of a code generator. ``result`` maps argument types to its type."""
+
+    def decorate(emit: Callable) -> Callable[..., Any]:
+        _register(emit, result, emit, (types.VarArg(types.Any),))
+        return emit
+
+    return decorate
+
+
+def _first_lanes(*args: types.Type) -> Any:
+    return next((arg for arg in args if isinstance(arg, Lanes)), None)
+
+
+def _binary(keys: list, on_floats: str, on_integers: str) -> None:
+    compares = not on_floats.isalpha() and not on_integers[0].isalpha()
+
+    def result(*args: types.Type) -> Any:
+        lanes = _first_lanes(*args)
+        return lanes.of(types.boolean) if lanes and compares else lanes
+
+    def emit(e: Emit, *args: ir.Value) -> ir.Value:
+        lanes = _first_lanes(*e.types)
+        a, b = (e.widen(arg, given, lanes) for arg, given in zip(args, e.types, strict=True))
+        if not isinstance(lanes.dtype, types.Float):
+            if compares:
+                return e.builder.icmp_signed(on_integers, a, b)
+            return getattr(e.builder, on_integers)(a, b)
+        if compares:
+            return e.builder.fcmp_ordered(on_floats, a, b)
+        return getattr(e.builder, on_floats)(a, b, flags=_CONTRACT)
+
+    for key in keys:
+        _register(key, result, emit, (Lanes, Lanes), (Lanes, types.Number), (types.Number, Lanes))
+
+
+_binary([operator.add, operator.iadd], "fadd", "add")
+_binary([operator.sub], "fsub", "sub")
+_binary([operator.mul, operator.imul], "fmul", "mul")
+_binary([operator.truediv], "fdiv", "sdiv")
+_binary([operator.and_], "", "and_")
+_binary([operator.xor], "", "xor")
+_binary([operator.rshift], "", "ashr")
+_binary([operator.gt], ">", ">")
+_binary([operator.ge], ">=", ">=")
+_binary([operator.lt], "<", "<")
+_binary([operator.eq], "==", "==")
+
+
+@primitive(lambda tile, number: tile)
+def fill(e: Emit, tile: ir.Value, number: ir.Value) -> ir.Value:
+    return e.widen(number, e.types[1], e.result)
+
+
+@primitive(lambda tile: tile.of(types.int32))
+def lane_numbers(e: Emit, tile: ir.Value) -> ir.Value:
+    return ir.Constant(e.result.llvm, list(range(e.result.size)))
+
+
+@primitive(lambda tile, value: tile)
+def convert(e: Emit, tile: ir.Value, value: ir.Value) -> ir.Value:
+    return e.resize(value, e.result.llvm)
+
+
+@primitive(lambda condition, a, b: _first_lanes(a, b))
+def where(e: Emit, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
+    a, b = e.widen(a, e.types[1], e.result), e.widen(b, e.types[2], e.result)
+    return e.builder.select(condition, a, b)
+
+
+def _stored(pointer: types.CPointer, size: int) -> tuple[ir.VectorType, int]:
+    """The vector type behind ``pointer``, and the alignment that it may assume."""
+    element = {BFLOAT16: ir.IntType(16), FLOAT16: ir.HalfType(), **_ELEMENTS}[pointer.dtype]
+    return ir.VectorType(element, size), pointer.dtype.bitwidth // 8
+
+
+@primitive(lambda tile, pointer, offset: tile)
+def load(e: Emit, tile: ir.Value, pointer: ir.Value, offset: ir.Value) -> ir.Value:
+    stored, align = _stored(e.types[1], e.result.size)
+    value = e.builder.load(e.address(pointer, offset, stored), align=align, typ=stored)
+    if e.types[1].dtype == BFLOAT16:
+        bits = e.builder.zext(value, e.result.of(types.int32).llvm)
+        bits = e.builder.shl(bits, splat(bits.type, 16))
+        value = e.builder.bitcast(bits, e.result.of(types.float32).llvm)
+    return e.resize(value, e.result.llvm)
+
+
+@primitive(lambda pointer, offset, value: types.none)
+def store(e: Emit, pointer: ir.Value, offset: ir.Value, value: ir.Value) -> ir.Value:
+    b, lanes = e.builder, e.types[2]
+    stored, align = _stored(e.types[0], lanes.size)
+    if e.types[0].dtype == BFLOAT16:  # Round to nearest even, and keep NaN a NaN.
+        value = e.resize(value, lanes.of(types.float32).llvm)
+        words = lanes.of(types.int32).llvm
+        bits = b.bitcast(value, words)
+        odd = b.and_(b.lshr(bits, splat(words, 16)), splat(words, 1))
+        bits = b.lshr(b.add(bits, b.add(odd, splat(words, 0x7FFF))), splat(words, 16))
+        bits = b.select(b.fcmp_unordered("uno", value, value), splat(words, 0x7FC0), bits)
+        value = b.trunc(bits, stored)
+    else:
+        value = e.resize(value, stored)
+    b.store(value, e.address(pointer, offset, stored), align=align)
+    return e.context.get_dummy_value()
+
+
+@primitive(lambda tile, pointer, offset: types.none)
+def prefetch(e: Emit, tile: ir.Value, pointer: ir.Value, offset: ir.Value) -> ir.Value:
+    start = e.address(pointer, offset, ir.IntType(8))
+    for line in range(0, e.types[0].size * e.types[1].dtype.bitwidth // 8, 64):
+        address = e.builder.gep(start, [INT32(line)])
+        e.call("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
+    return e.context.get_dummy_value()
+
+
+@primitive(lambda tile, per_head: tile)
+def spread(e: Emit, tile: ir.Value, per_head: ir.Value) -> ir.Value:
+    """Repeat each head's number over its channels."""
+    return e.shuffle(per_head, [lane // e.result.width for lane in range(e.result.size)])
+
+
+@primitive(lambda value: Lanes(value.dtype, value.heads, 1))
+def head_sums(e: Emit, value: ir.Value) -> ir.Value:
+    """Sum each head's channels, by folding all heads in half together."""
+    heads, width = e.types[0].heads, e.types[0].width
+    while width > 1:
+        half = 1 << (width - 1).bit_length() - 1
+        lanes = [(head * width, channel) for head in range(heads) for channel in range(half)]
+        low = [first + c for first, c in lanes]
+        high = [first + half + c if half + c < width else heads * width for first, c in lanes]
+        value = e.builder.fadd(e.shuffle(value, low), e.shuffle(value, high))
+        width = half
+    return value

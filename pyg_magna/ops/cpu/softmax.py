@@ -1,0 +1,168 @@
+"""Edge attention: LeakyReLU, masks, top-k and the softmax over each target's edges."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from pyg_magna.graph import Index
+from pyg_magna.ops.cpu.functions import exp_nonpositive, magnitude
+from pyg_magna.ops.cpu.lanes import convert, fill, load, prefetch, store, where
+from pyg_magna.ops.cpu.launch import Kernel, Pointer, Tile, Vector, inline
+
+_AHEAD = 24  # Edges between a prefetch and its use.
+_WORK = 8  # An edge and head here costs about as much as this many numbers in a hop.
+
+
+@inline
+def _leaky(raw: Vector, slope: float) -> Vector:
+    return where(raw > 0, raw, raw * slope)
+
+
+@inline
+def _kth_largest(
+    tile: Vector, heads: int, raw: Pointer, edge: Pointer, mask: Pointer,
+    begin: int, end: int, slope: float, k: int,
+) -> Vector:  # fmt: skip
+    """Step down through the distinct scores until ``k`` lie at or above."""
+    level = fill(tile, math.inf)
+    for rank in range(k):
+        above, below = fill(tile, 0), fill(tile, -math.inf)
+        for e in range(begin, end):
+            if mask is None or mask[edge[e]]:
+                score = _leaky(load(tile, raw, e * heads), slope)
+                above = where(score >= level, above + 1, above)
+                lower = where(score < level, score, -math.inf)
+                below = where(lower > below, lower, below)
+        level = where(above > rank, level, below)
+    return level
+
+
+@Kernel
+def _softmax(
+    start: int, stop: int, tile: Vector, wide: Vector, heads: int, last: int,
+    ptr: Pointer, source: Pointer, slot: Pointer, edge: Pointer,
+    source_score: Pointer, target_score: Pointer, edge_score: Pointer, mask: Pointer,
+    slope: float, top_k: int | None, by_target: Pointer, by_source: Pointer, keep: bool,
+) -> None:  # fmt: skip
+    for row in range(start, stop):
+        begin, end = ptr[row], ptr[row + 1]
+        own = fill(tile, 0)
+        if target_score is not None:
+            own = load(tile, target_score, row * heads)
+        peak = fill(tile, -math.inf)
+        for e in range(begin, end):
+            ahead = min(e + _AHEAD, last)
+            raw = own
+            if source_score is not None:
+                prefetch(tile, source_score, source[ahead] * heads)
+                raw += load(tile, source_score, source[e] * heads)
+            if edge_score is not None:
+                prefetch(tile, edge_score, edge[ahead] * heads)
+                raw += load(tile, edge_score, edge[e] * heads)
+            store(by_target, e * heads, raw)
+            if mask is None or mask[edge[e]]:
+                score = _leaky(raw, slope)
+                peak = where(score > peak, score, peak)
+
+        floor = fill(tile, -math.inf)
+        if top_k is not None:  # noqa: SIM102 (Numba prunes only a plain test for None)
+            if end - begin > top_k:
+                floor = _kth_largest(tile, heads, by_target, edge, mask, begin, end, slope, top_k)
+
+        total = fill(wide, 0)
+        for e in range(begin, end):
+            weight = fill(tile, 0)
+            if mask is None or mask[edge[e]]:
+                raw = load(tile, by_target, e * heads)
+                score = _leaky(raw, slope)
+                weight = where(score < floor, 0, exp_nonpositive(score - peak))
+                total += convert(wide, weight)
+                weight = where(raw > 0, weight, weight * -1)
+            store(by_target, e * heads, weight)
+
+        scale = convert(tile, total)
+        scale = where(scale == 0, 0, 1 / scale)
+        for e in range(begin, end):
+            weight = load(tile, by_target, e * heads) * scale
+            store(by_target, e * heads, magnitude(weight))
+            if keep:
+                prefetch(tile, by_source, slot[min(e + _AHEAD, last)] * heads)
+                store(by_source, slot[e] * heads, weight)
+
+
+def _layout(weights: Tensor) -> tuple[Tile, Tile, int, int]:
+    # Sums run in fp64, which costs little here and keeps a hub's row exact.
+    slots, heads = weights.shape
+    return Tile(weights.dtype, heads), Tile(torch.float64, heads), heads, slots - 1
+
+
+def softmax(
+    index: Index, source_score: Tensor | None, target_score: Tensor | None,
+    edge_score: Tensor | None, mask: Tensor | None, slope: float, top_k: int | None,
+    by_target: Tensor, by_source: Tensor | None,
+) -> None:  # fmt: skip
+    rows, keep = index.incoming, by_source is not None
+    _softmax(
+        rows.size, _WORK * by_target.numel(), *_layout(by_target),
+        rows.ptr, rows.neighbour, index.slot, index.edge,
+        source_score, target_score, edge_score, mask,
+        slope, top_k, by_target, by_source if keep else by_target, keep,
+    )  # fmt: skip
+
+
+@inline
+def _through_leaky(signed: Vector, slope: float) -> Vector:
+    """A weight times the slope of the LeakyReLU at its score."""
+    return where(signed > 0, signed, signed * -slope)
+
+
+@Kernel
+def _target_sums(
+    start: int, stop: int, tile: Vector, wide: Vector, heads: int, last: int,
+    ptr: Pointer, slot: Pointer, by_source: Pointer, grad: Pointer, slope: float,
+    mean: Pointer, grad_target: Pointer,
+) -> None:  # fmt: skip
+    for row in range(start, stop):
+        average, pulled, mass = fill(wide, 0), fill(wide, 0), fill(wide, 0)
+        for e in range(ptr[row], ptr[row + 1]):
+            ahead = slot[min(e + _AHEAD, last)] * heads
+            prefetch(tile, by_source, ahead)
+            prefetch(tile, grad, ahead)
+            signed = load(wide, by_source, slot[e] * heads)
+            incoming = load(wide, grad, slot[e] * heads)
+            sloped = _through_leaky(signed, slope)
+            average += magnitude(signed) * incoming
+            pulled += sloped * incoming
+            mass += sloped
+        store(mean, row * heads, average)
+        store(grad_target, row * heads, pulled - average * mass)
+
+
+@Kernel
+def _source_sums(
+    start: int, stop: int, tile: Vector, wide: Vector, heads: int, last: int,
+    ptr: Pointer, target: Pointer, by_source: Pointer, grad: Pointer, slope: float,
+    mean: Pointer, grad_source: Pointer, keep: bool,
+) -> None:  # fmt: skip
+    for row in range(start, stop):
+        total = fill(wide, 0)
+        for e in range(ptr[row], ptr[row + 1]):
+            prefetch(tile, mean, target[min(e + _AHEAD, last)] * heads)
+            centred = load(tile, grad, e * heads) - load(tile, mean, target[e] * heads)
+            outgoing = _through_leaky(load(tile, by_source, e * heads), slope) * centred
+            total += convert(wide, outgoing)
+            if keep:
+                store(grad, e * heads, outgoing)
+        store(grad_source, row * heads, total)
+
+
+def softmax_backward(
+    index: Index, by_source: Tensor, grad: Tensor, slope: float,
+    grad_source: Tensor, grad_target: Tensor, keep: bool,
+) -> None:  # fmt: skip
+    mean = torch.empty_like(grad_target)
+    shared, incoming, outgoing = (_WORK * grad.numel(), *_layout(grad)), *index[:2]
+    edges = by_source, grad, slope, mean
+    _target_sums(incoming.size, *shared, incoming.ptr, index.slot, *edges, grad_target)
+    _source_sums(outgoing.size, *shared, outgoing.ptr, outgoing.neighbour, *edges, grad_source, keep)

@@ -1,0 +1,69 @@
+"""Kernels that need no graph: dropout and row moves."""
+
+from collections.abc import Sequence
+from types import FunctionType
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from pyg_magna.ops import masks
+from pyg_magna.ops.cuda.launch import PRECISIONS, Kernel, blocks, power_of_two
+from pyg_magna.ops.precision import compute_dtype
+
+# Triton's interpreter wants `tl` among a function's globals.
+_random_bits = triton.jit(FunctionType(masks.random_bits.__code__, globals()))
+_BLOCK = 1024
+
+
+@triton.jit
+def kept(position: tl.tensor, keys: tl.tensor, key: tl.tensor, threshold: tl.tensor):  # type: ignore[no-untyped-def]
+    """Whether dropout keeps the elements at ``position``."""
+    first, second = tl.load(keys + 2 * key), tl.load(keys + 2 * key + 1)
+    return _random_bits(position.to(tl.int32), first, second) >= threshold
+
+
+@Kernel
+def _drop(
+    x: tl.tensor, out: tl.tensor, size: tl.int64,
+    scale: tl.float64, keys: tl.tensor, key: tl.int32, threshold: tl.int32,
+    FLOAT: tl.constexpr, BLOCK: tl.constexpr,
+) -> None:  # fmt: skip
+    at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
+    factor = kept(at, keys, key, threshold).to(FLOAT) * tl.full([], scale, FLOAT)
+    tl.store(out + at, tl.load(x + at, at < size).to(FLOAT) * factor, at < size)
+
+
+def drop(x: Tensor, out: Tensor, mask: masks.Mask) -> None:
+    constants = PRECISIONS[compute_dtype(x.dtype)], _BLOCK
+    _drop((blocks(x.numel(), _BLOCK), 1), (x, out, x.numel(), *mask), constants, 4)
+
+
+@Kernel
+def _move_rows(
+    x: tl.tensor, x_row: tl.tensor, out: tl.tensor, out_row: tl.tensor, rows: tl.int32,
+    FLOAT: tl.constexpr, HEADS: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
+) -> None:  # fmt: skip
+    item = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
+    head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, :]
+    origin = tl.load(x_row + item, item < rows, 0).to(tl.int64) * HEADS + head
+    destination = tl.load(out_row + item, item < rows, 0).to(tl.int64) * HEADS + head
+    inside = (item < rows) & (head < HEADS)
+    tl.store(out + destination, tl.load(x + origin, inside).to(FLOAT), inside)
+
+
+def move_rows(x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor) -> None:
+    rows, heads = out.shape
+    group = min(power_of_two(heads), 32)
+    grid = blocks(rows, _BLOCK // group), blocks(heads, group)
+    constants = PRECISIONS[compute_dtype(out.dtype)], heads, _BLOCK // group, group
+    _move_rows(grid, (x, x_row, out, out_row, rows), constants, 4)
+
+
+def dot(a: Tensor, b: Tensor) -> Tensor:
+    return (a.to(compute_dtype(a.dtype)) * b).sum()
+
+
+def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
+    return like.new_empty(shape, dtype=dtype)

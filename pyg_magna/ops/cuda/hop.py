@@ -1,0 +1,211 @@
+"""One hop of diffusion, forward and backward.
+
+A block is ``[rows, edges, heads, channels]``. A hub's segments each leave a partial sum, and a
+second launch of the same kernel, with ``MERGE`` set, adds these up and finishes the row.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+
+import triton.language as tl
+from torch import Tensor
+
+from pyg_magna.graph import Rows
+from pyg_magna.ops.cuda.elementwise import kept
+from pyg_magna.ops.cuda.launch import (
+    PRECISIONS,
+    Kernel,
+    blocks,
+    num_tasks,
+    power_of_two,
+    read_tasks,
+)
+from pyg_magna.ops.masks import Mask
+from pyg_magna.ops.precision import compute_dtype
+
+_WIDTH = 256
+TUNE = {"forward": (1024, 4, 1, 256), "backward": (1024, 4, 1, 256)}
+
+
+@cache
+def _shapes(direction: str, heads: int, channels: int) -> list[tuple[tuple[int, ...], int]]:
+    """The block and the warps of the main launch, then of the merge."""
+    numbers, edges, warps, most = TUNE[direction]
+    width = min(power_of_two(channels), _WIDTH)
+    group = min(power_of_two(heads), max(most // width, 1))
+    edges = max(1, min(edges, numbers // (group * width)))
+    rows = max(1, min(numbers // (edges * group * width), 32 * warps))
+    merged = min(4096 // (group * width), 256)
+    return [((rows, edges, group, width), warps), ((1, merged, group, width), 4)]
+
+
+def _launches(direction: str, rows: Rows, heads: int, channels: int) -> Iterator[tuple]:
+    """Grid, tasks, their count, first channel, constants and warps."""
+    main, merge = _shapes(direction, heads, channels)
+    passes = [(False, rows.tasks, num_tasks(rows), *main)]
+    if rows.num_hubs:
+        passes.append((True, rows.hubs, rows.num_hubs, *merge))
+    for merges, tasks, count, block, warps in passes:
+        grid = blocks(count, block[0]), blocks(heads, block[2])
+        for piece in range(blocks(channels, _WIDTH)):  # In turn: all add to one weight gradient.
+            yield grid, tasks, count, piece, (merges, heads, channels, *block), warps
+
+
+@Kernel
+def _hop(
+    tasks: tl.tensor, count: tl.int32, piece: tl.int32, partials: tl.tensor,
+    source: tl.tensor, slot: tl.tensor, weights: tl.tensor, state: tl.tensor, value: tl.tensor, out: tl.tensor,
+    carry: tl.float64, restart: tl.float64, gain: tl.tensor,
+    keys: tl.tensor, key: tl.int32, threshold: tl.int32,
+    FLOAT: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    exists, row, begin, end, partial = read_tasks(tasks, count, ROWS)
+    stride: tl.constexpr = HEADS * CHANNELS
+    head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, None, :, None]
+    channel = piece * WIDTH + tl.arange(0, WIDTH)[None, None, None, :]
+    column, inside = head * CHANNELS + channel, (head < HEADS) & (channel < CHANNELS)
+
+    total = tl.zeros([ROWS, EDGES, GROUP, WIDTH], FLOAT)
+    e = begin[:, None, None, None] + tl.arange(0, EDGES)[None, :, None, None]
+    stop = end[:, None, None, None]
+    left = tl.max(end - begin)
+    if not MERGE:
+        node = tl.load(source + e, e < stop, 0)
+    while left > 0:
+        live = e < stop
+        if MERGE:
+            total += tl.load(partials + e.to(tl.int64) * stride + column, live & inside, 0)
+        else:
+            message = tl.load(state + node.to(tl.int64) * stride + column, live & inside, 0)
+            node = tl.load(source + e + EDGES, e + EDGES < stop, 0)  # A step ahead of its use.
+            if weights is None:
+                total += message.to(FLOAT)
+            else:
+                weight = tl.load(weights + e.to(tl.int64) * HEADS + head, live & (head < HEADS), 0)
+                if keys is not None:
+                    position = tl.load(slot + e, live, 0) * HEADS + head
+                    weight *= kept(position, keys, key, threshold).to(FLOAT)
+                total += message.to(FLOAT) * weight
+        e += EDGES
+        left -= EDGES
+    result = tl.sum(total, 1, keep_dims=True)
+
+    segment = partial[:, None, None, None]
+    if not MERGE:
+        tl.store(partials + segment * stride + column, result, inside & (segment >= 0))
+    at = row[:, None, None, None] * stride + column
+    whole = inside & exists[:, None, None, None] & (segment < 0)
+    result *= tl.full([], carry, FLOAT)
+    if value is not None:
+        share = tl.full([], restart, FLOAT)
+        if gain is not None:
+            share *= tl.load(gain).to(FLOAT)
+        result += tl.load(value + at, whole, 0).to(FLOAT) * share
+    tl.store(out + at, result, whole)
+
+
+def hop(
+    rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor, out: Tensor,
+    carry: float, restart: float, gain: Tensor | None, mask: Mask,
+) -> None:  # fmt: skip
+    _, heads, channels = out.shape
+    dtype = compute_dtype(out.dtype)
+    partials = out.new_empty(rows.num_segments, heads, channels, dtype=dtype)
+    args = (
+        partials, rows.neighbour, slot, weights, state, value if restart != 0 else None, out,
+        carry * mask.scale, restart, gain, *mask[1:],
+    )  # fmt: skip
+    for grid, *where, constants, warps in _launches("forward", rows, heads, channels):
+        _hop(grid, (*where, *args), (PRECISIONS[dtype], *constants), warps)
+
+
+@Kernel
+def _hop_backward(
+    tasks: tl.tensor, count: tl.int32, piece: tl.int32, partials: tl.tensor,
+    target: tl.tensor, weights: tl.tensor, state: tl.tensor, grad: tl.tensor, grad_state: tl.tensor,
+    grad_value: tl.tensor, grad_weights: tl.tensor,
+    carry: tl.float64, restart: tl.float64, gain: tl.tensor,
+    keys: tl.tensor, key: tl.int32, threshold: tl.int32,
+    WEIGHTS_STARTED: tl.constexpr, VALUE_STARTED: tl.constexpr,
+    SIGNED: tl.constexpr, RESTARTS: tl.constexpr, FLOAT: tl.constexpr, MERGE: tl.constexpr,
+    HEADS: tl.constexpr, CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
+) -> None:  # fmt: skip
+    exists, row, begin, end, partial = read_tasks(tasks, count, ROWS)
+    stride: tl.constexpr = HEADS * CHANNELS
+    head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, None, :, None]
+    channel = piece * WIDTH + tl.arange(0, WIDTH)[None, None, None, :]
+    column, inside = head * CHANNELS + channel, (head < HEADS) & (channel < CHANNELS)
+    at = row[:, None, None, None] * stride + column
+    present = inside & exists[:, None, None, None]
+    factor = tl.full([], carry, FLOAT)
+
+    total = tl.zeros([ROWS, EDGES, GROUP, WIDTH], FLOAT)
+    e = begin[:, None, None, None] + tl.arange(0, EDGES)[None, :, None, None]
+    stop = end[:, None, None, None]
+    left = tl.max(end - begin)
+    if not MERGE:
+        node = tl.load(target + e, e < stop, 0)
+        own = tl.load(state + at, present, 0).to(FLOAT) * factor
+    while left > 0:
+        live = e < stop
+        if MERGE:
+            total += tl.load(partials + e.to(tl.int64) * stride + column, live & inside, 0)
+        else:
+            incoming = tl.load(grad + node.to(tl.int64) * stride + column, live & inside, 0)
+            node = tl.load(target + e + EDGES, e + EDGES < stop, 0)  # A step ahead of its use.
+            position, weighted = e.to(tl.int64) * HEADS + head, live & (head < HEADS)
+            weight = tl.load(weights + position, weighted, 0)
+            pull = 0
+            if WEIGHTS_STARTED:
+                pull = tl.load(grad_weights + position, weighted, 0)
+            if SIGNED:
+                weight = tl.abs(weight)
+            if keys is not None:
+                keep = kept(position, keys, key, threshold).to(FLOAT)
+                weight *= keep
+            total += incoming.to(FLOAT) * weight
+            if grad_weights is not None:
+                product = tl.sum(incoming.to(FLOAT) * own, 3, keep_dims=True)
+                if keys is not None:
+                    product *= keep
+                tl.store(grad_weights + position, pull + product, weighted)
+        e += EDGES
+        left -= EDGES
+    result = tl.sum(total, 1, keep_dims=True)
+
+    segment = partial[:, None, None, None]
+    if not MERGE:
+        tl.store(partials + segment * stride + column, result, inside & (segment >= 0))
+    whole = present & (segment < 0)
+    direct = tl.zeros(result.shape, FLOAT)
+    if VALUE_STARTED:
+        direct = tl.load(grad_value + at, whole, 0)
+    if RESTARTS:
+        share = tl.full([], restart, FLOAT)
+        if gain is not None:
+            share *= tl.load(gain).to(FLOAT)
+        direct += tl.load(grad + at, whole, 0).to(FLOAT) * share
+    if grad_state is None:
+        direct += result * factor
+    else:
+        tl.store(grad_state + at, result * factor, whole)
+    tl.store(grad_value + at, direct, whole)
+
+
+def hop_backward(
+    rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,
+    grad_state: Tensor | None, grad_value: Tensor, value_started: bool,
+    grad_weights: Tensor | None, weights_started: bool,
+    carry: float, restart: float, gain: Tensor | None, mask: Mask,
+) -> None:  # fmt: skip
+    _, heads, channels = state.shape
+    args = (
+        weights.new_empty(rows.num_segments, heads, channels), rows.neighbour, weights, state, grad,
+        grad_state, grad_value, grad_weights, carry * mask.scale, restart, gain, *mask[1:],
+    )  # fmt: skip
+    options = value_started, signed, restart != 0, PRECISIONS[weights.dtype]
+    for grid, *where, constants, warps in _launches("backward", rows, heads, channels):
+        started = grad_weights is not None and (weights_started or where[-1] > 0)
+        _hop_backward(grid, (*where, *args), (started, *options, *constants), warps)

@@ -1,0 +1,45 @@
+"""Feature dropout. torch's draws one random number at a time on the CPU, and stores the mask."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from pyg_magna.ops.dispatch import kernels_allowed
+from pyg_magna.ops.kernels import kernels_for
+from pyg_magna.ops.library import define
+from pyg_magna.ops.masks import draw_keys, make_mask
+
+
+def dropout(x: Tensor, p: float, training: bool) -> Tensor:
+    """``F.dropout``. Of a CSR matrix, only the stored entries are drawn."""
+    if not training or p == 0:
+        return x
+    if x.layout == torch.sparse_csr:
+        entries = dropout(x.values(), p, training)
+        parts = x.crow_indices(), x.col_indices(), entries
+        return torch.sparse_csr_tensor(*parts, x.shape, check_invariants=False)
+    if not (0 < p < 1 and x.is_cpu and kernels_allowed(x)):
+        return F.dropout(x, p)
+    return _op(x, draw_keys(1, x.device), float(p))
+
+
+def _drop(x: Tensor, keys: Tensor, p: float) -> Tensor:
+    kernels = kernels_for(x)
+    out = kernels.empty(x.shape, x.dtype, x)
+    kernels.drop(x.contiguous(), out, make_mask(p, keys, 0))
+    return out
+
+
+def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
+    ctx.save_for_backward(inputs[1])
+    ctx.p = inputs[2]
+
+
+_op = define(
+    "dropout", "(Tensor x, Tensor keys, float p) -> Tensor", _drop, lambda x, *_: x.new_empty(x.shape)
+)
+torch.library.register_autograd(
+    _op, lambda ctx, grad: (_op(grad, *ctx.saved_tensors, ctx.p), None, None), setup_context=_save
+)

@@ -1,0 +1,56 @@
+"""``propagate`` in differentiable torch operations, with the very masks that the kernels use.
+
+A backward pass that is itself differentiated goes through here.
+"""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.index import ptr2index
+from torch_geometric.utils import scatter
+
+from pyg_magna.ops.masks import apply_mask
+from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.ops.problem import Problem
+
+
+def plain_hop(state: Tensor, source: Tensor, target: Tensor, weight: Tensor, size: int) -> Tensor:
+    return scatter(state.index_select(0, source) * weight.unsqueeze(-1), target, 0, size, "sum")
+
+
+def plain_propagate(problem: Problem, by_source: Tensor) -> tuple[Tensor, Tensor]:
+    """The output and the returned weights. ``by_source`` is zero at masked and pruned edges."""
+    settings, index, size = problem.settings, problem.graph.unpack(), problem.graph.num_targets
+    dtype, live = compute_dtype(settings.dtype), index.num_live
+    value, source_key, target_key, att_src, att_dst, edge_score, learned = problem.operands
+    value = value.to(dtype)
+    source = ptr2index(index.outgoing.ptr, output_size=live).long()
+    target = index.outgoing.neighbour[:live].long()
+    edge = torch.empty_like(index.edge).index_put_((index.slot,), index.edge)[:live].long()
+
+    weight = value.new_zeros(live, value.size(1))
+    if edge_score is not None:
+        weight = weight + edge_score[edge]
+    for key, att, node in (source_key, att_src, source), (target_key, att_dst, target):
+        if att is not None:
+            key = value if key is None else key.to(dtype)
+            weight = weight + (att * (key.tanh() if settings.squash else key)).sum(-1)[node]
+    if settings.normalise:
+        score = F.leaky_relu(weight, settings.slope).masked_fill(by_source[:live] == 0, -torch.inf)
+        peak = scatter(score.detach(), target, 0, size, "max").nan_to_num(neginf=0.0)
+        weight = (score - peak[target]).exp()
+        weight = weight / scatter(weight, target, 0, size, "sum").clamp(min=0.5)[target]
+
+    gains = [gain * (1 if learned is None else learned[k]) for k, gain in enumerate(settings.gains)]
+    state = value * gains[0]
+    for hop in range(problem.hops):
+        dropped = apply_mask(weight, problem.weight_mask(hop))
+        state = settings.carry * plain_hop(state, source, target, dropped, size)
+        if settings.gains[hop + 1] != 0:
+            state = state + gains[hop + 1] * value
+        state = apply_mask(state, problem.feature_mask(hop))
+
+    if settings.return_dropped:
+        weight = apply_mask(weight, problem.weight_mask(0))
+    returned = weight.new_zeros(by_source.shape).index_copy(0, edge, weight)
+    return state.to(settings.dtype), returned.to(settings.dtype)

@@ -1,0 +1,82 @@
+"""Applying a linear layer by the fastest route that gives its result."""
+
+import torch
+import torch.nn.functional as F
+import torch_geometric.nn
+from torch import Tensor
+from torch.nn.modules import module as hooks
+
+from pyg_magna.graph import prepare
+from pyg_magna.ops.dispatch import kernels_allowed
+from pyg_magna.ops.problem import Operands, Settings
+from pyg_magna.ops.propagate import propagate
+
+_ONEDNN_PRODUCTS = 1 << 23  # Below this many multiplications, setting oneDNN up costs more.
+_ONEDNN_WIDTH = 16
+_HAS_ONEDNN = torch.backends.mkldnn.is_available()
+
+
+def has_hooks(module: torch.nn.Module) -> bool:
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+    )
+
+
+def is_plain_linear(lin: torch.nn.Module) -> bool:
+    """Whether calling ``lin`` does nothing but multiply. A lazy layer has a hook, so it is not."""
+    return (
+        type(lin) in (torch_geometric.nn.Linear, torch.nn.Linear)
+        and not has_hooks(lin)
+        and "forward" not in lin.__dict__
+    )
+
+
+def project(lin: torch.nn.Module, x: Tensor) -> Tensor:
+    """``lin(x)``."""
+    if torch.compiler.is_compiling() or (x.layout == torch.strided and not x.is_cpu):
+        return lin(x)
+    weight, bias = getattr(lin, "weight", None), getattr(lin, "bias", None)
+    if (
+        not (is_plain_linear(lin) and kernels_allowed(x) and x.dim() == 2)
+        or weight is None
+        or type(weight) is not torch.nn.Parameter
+        or (x.dtype, x.device, x.size(1)) != (weight.dtype, weight.device, weight.size(1))
+        or torch.is_autocast_enabled(x.device.type)
+        or hooks._global_forward_hooks
+        or hooks._global_forward_pre_hooks
+    ):
+        return lin(x)
+    if x.layout == torch.strided:
+        return _convolve(x, weight, bias) if _suits_onednn(x, weight) else lin(x)
+    if x.requires_grad or x.layout not in (torch.sparse_coo, torch.sparse_csr) or x.dense_dim():
+        return lin(x)
+    out = _sparse_product(x, weight)
+    return out if bias is None else out + bias
+
+
+def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
+    return (
+        _HAS_ONEDNN
+        and x.dtype == torch.float32
+        and x.size(0) * weight.numel() >= _ONEDNN_PRODUCTS
+        and min(weight.shape) >= _ONEDNN_WIDTH
+    )
+
+
+def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    """The product as a 1x1 convolution, which torch gives to oneDNN: twice MKL's speed on AMD."""
+    image = x.contiguous().view(1, -1, 1, x.size(1)).permute(0, 3, 1, 2)
+    # A dilation changes nothing here, but without it torch leaves oneDNN out on one thread.
+    out = F.conv2d(image, weight[:, :, None, None], bias, dilation=2)
+    return out.permute(0, 2, 3, 1).reshape(-1, weight.size(0))
+
+
+def _sparse_product(x: Tensor, weight: Tensor) -> Tensor:
+    """One hop over the graph from features to nodes."""
+    entries = x._values() if x.layout == torch.sparse_coo else x.values()
+    operands = Operands(weight.T.unsqueeze(1), edge_score=entries.unsqueeze(1))
+    graph = prepare(x, x.size(1), x.size(0))
+    return propagate(graph, operands, Settings(x.dtype, normalise=False))[0].squeeze(1)

@@ -1,0 +1,107 @@
+"""GATConv against PyG's own."""
+
+import pytest
+import torch
+import torch_geometric.nn
+
+from pyg_magna import backend
+from pyg_magna.nn import GATConv
+from tests.support import (
+    assert_close,
+    assert_same_function,
+    awkward_graph,
+    features,
+    hub_graph,
+    leaves,
+    randomise,
+)
+
+OPTIONS = [
+    {},
+    {"concat": False, "residual": True, "bias": False},
+    {"add_self_loops": False, "negative_slope": 0.5},
+    {"edge_dim": 2},
+    {"edge_dim": 5},
+    {"edge_dim": 2, "fill_value": "add"},
+    {"edge_dim": 2, "fill_value": "min"},
+    {"edge_dim": 2, "fill_value": "mul"},
+    {"edge_dim": 2, "fill_value": 2.0},
+    {"edge_dim": 2, "add_self_loops": False},
+]
+
+
+def twins(device, in_channels=4, dtype=torch.double, **options):
+    stock = randomise(torch_geometric.nn.GATConv(in_channels, 5, heads=3, **options))
+    ours = GATConv(in_channels, 5, heads=3, **options)
+    ours.load_state_dict(stock.state_dict())
+    return ours.to(device, dtype), stock.to(device, dtype)
+
+
+def check(ours, stock, x, edge_index, /, **inputs):
+    attr = ours.edge_dim and features(edge_index.size(1), ours.edge_dim, device=edge_index.device)
+    out, (edges, weights) = ours(x, edge_index, attr, None, True)
+    expected, (expected_edges, expected_weights) = stock(x, edge_index, attr, None, True)
+    assert torch.equal(edges, expected_edges)
+    out, expected = (
+        torch.cat([a.flatten(), b.flatten()]) for a, b in [(out, weights), (expected, expected_weights)]
+    )
+    named = [leaves(conv, edge_attr=attr, **inputs) for conv in (ours, stock)]
+    assert_same_function(out, expected, *named)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+def test_options(options, device, path):
+    x = features(12, 4, device=device)
+    check(*twins(device, **options), x, awkward_graph(device=device), x=x)
+
+
+@pytest.mark.parametrize("options", OPTIONS, ids=str)
+@pytest.mark.parametrize("widths", [4, (4, 4)])
+def test_two_node_sets(options, widths, device, path):
+    x = features(12, 4, device=device), features(7, 4, device=device)
+    edge_index = awkward_graph(12, 7, device=device)
+    check(*twins(device, widths, **options), x, edge_index, x_src=x[0], x_dst=x[1])
+
+
+@pytest.mark.parametrize("size", [None, (12, 7), (12, 20)])
+def test_no_target_features(size, device, path):
+    ours, stock = twins(device, (4, 6), residual=True)
+    args = (features(12, 4, device=device), None), awkward_graph(12, 7, device=device), None, size
+    assert_same_function(ours(*args), stock(*args), {"x": args[0][0]})
+
+
+def test_hubs(device):
+    x = features(12, 4, device=device)
+    with backend("fused"):
+        check(*twins(device, edge_dim=2), x, hub_graph(device=device), x=x)
+
+
+def test_edge_features_without_edge_dim_are_ignored(device, path):
+    ours, stock = twins(device)
+    args = features(12, 4, device=device), awkward_graph(device=device), features(46, 2, device=device)
+    assert_close(ours(*args), stock(*args))
+
+
+def test_returned_weights_carry_the_dropout_mask(device, path):
+    conv, _ = twins(device, dropout=0.5, bias=False)
+    x = features(12, 4, device=device)
+    out, (edges, weights) = conv(x, awkward_graph(device=device), return_attention_weights=True)
+    messages = conv.lin(x).view(-1, 3, 5)[edges[0]] * weights.unsqueeze(-1)
+    expected = messages.new_zeros(12, 3, 5).index_add(0, edges[1], messages).flatten(1)
+    assert 0.3 < (weights == 0).double().mean() < 0.7
+    assert_same_function(out, expected, leaves(conv, x=x))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("autocast", [True, False])
+def test_half_precision_gives_pygs_dtypes(dtype, autocast, device, path):
+    stored = torch.float if autocast else dtype
+    ours, stock = twins(device, dtype=stored, edge_dim=2, residual=True)
+    x, attr = (features(*shape, device=device, dtype=stored) for shape in [(12, 4), (46, 2)])
+    args = x, awkward_graph(device=device), attr, None, True
+    with torch.autocast(device.type, dtype, enabled=autocast):
+        (out, (_, weights)), (expected, (_, expected_weights)) = ours(*args), stock(*args)
+    assert (out.dtype, weights.dtype) == (expected.dtype, expected_weights.dtype)
+    assert_close(out, expected, 0.05)
+    out.sum().backward()
+    assert all(p.grad.dtype == stored and p.grad.isfinite().all() for p in ours.parameters())

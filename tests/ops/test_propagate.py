@@ -1,0 +1,107 @@
+"""The fused operators themselves. Also runs under Triton's interpreter."""
+
+import pytest
+import torch
+from torch.autograd import gradcheck, gradgradcheck
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from pyg_magna import backend, ops
+from pyg_magna.graph import prepare
+from pyg_magna.nn import MAGNA, MAGNAConv, RMAGNAConv
+from pyg_magna.ops.feature_scores import feature_scores
+from pyg_magna.ops.plain import plain_propagate
+from pyg_magna.ops.problem import Operands, Problem, Settings
+from pyg_magna.ops.propagate import propagate
+from tests import oracle
+from tests.support import assert_same_function, awkward_graph, features, hub_graph
+
+EVERYTHING = Settings(
+    torch.double, [0.9, 0.3, 0.0, 0.1], 0.8, squash=True, slope=0.2, top_k=3, dropout=0.3,
+    hop_dropout=0.2, return_weights=True, return_dropped=True,
+)  # fmt: skip
+
+
+def operands_for(graph, device):
+    shapes = [(12, 3, 5)] * 3 + [(1, 3, 5)] * 2 + [(graph.num_slots, 3), (4,)]
+    return Operands(*(features(*shape, device=device) for shape in shapes))
+
+
+def test_first_and_second_derivatives(device):
+    graph = prepare(awkward_graph(device=device), 12, 12, "replace")
+
+    def function(*operands):
+        torch.manual_seed(1)
+        return propagate(graph, Operands(*operands), EVERYTHING)
+
+    operands = tuple(operands_for(graph, device))
+    assert gradcheck(function, operands, fast_mode=True)
+    assert gradgradcheck(function, operands, fast_mode=True, nondet_tol=1e-12)
+
+
+@pytest.mark.parametrize("make_graph", [awkward_graph, hub_graph])
+def test_kernels_and_plain_version_share_their_masks(make_graph, device):
+    graph = prepare(make_graph(device=device), 12, 12, "replace")
+    operands = operands_for(graph, device)
+    keys = torch.randint(-(2**31), 2**31 - 1, (8, 2), dtype=torch.int32, device=device)
+    problem = Problem(operands, EVERYTHING, graph, None, keys)
+    out, weights, by_source, _ = torch.ops.pyg_magna.propagate(*problem.flatten(), True)
+    expected, expected_weights = plain_propagate(problem, by_source)
+    assert_same_function(out, expected, operands._asdict())
+    assert_same_function(weights, expected_weights, operands._asdict())
+
+
+@pytest.mark.parametrize("K, alpha", [(0, 0.2), (1, 0.0), (4, 0.15), (2, 1.0)])
+def test_diffuse(K, alpha, device, path):
+    edge_index = awkward_graph(device=device)
+    x, weight = features(12, 3, 5, device=device), features(46, 3, device=device)
+    matrix = torch.zeros(12, 12, 3, dtype=torch.double)
+    matrix = matrix.index_put(tuple(edge_index.flip(0).cpu()), weight.cpu(), accumulate=True)
+    expected = oracle.power_series(matrix.permute(2, 0, 1), x.cpu(), oracle.pagerank_theta(K, alpha))
+    out = ops.diffuse(x, edge_index, weight, K, alpha)
+    assert_same_function(out, expected, {"x": x, "weight": weight})
+
+
+def test_diffuse_takes_strided_tensors(device):
+    edge_index = awkward_graph(device=device).T.contiguous().T
+    x, weight = features(5, 3, 12, device=device), features(46, 1, device=device)
+    args = x.permute(2, 1, 0), edge_index, weight.expand(-1, 3), 2
+    out = ops.diffuse(*args)
+    with backend("reference"):
+        assert_same_function(out, ops.diffuse(*args), {"x": x, "weight": weight})
+
+
+def test_feature_scores_span_several_slabs(device):
+    shapes = {"x": (600, 3), "weight": (1024, 3), "att": (1, 2, 512)}
+    x, weight, att = inputs = [features(*shape, device=device) for shape in shapes.values()]
+    expected = ((x @ weight.T).view(-1, 2, 512).tanh() * att).sum(-1)
+    assert_same_function(feature_scores(*inputs), expected, dict(zip(shapes, inputs, strict=True)))
+    assert gradgradcheck(feature_scores, (x[:4], weight[:6], att[..., :3]), fast_mode=True)
+
+
+def test_opcheck_every_operator(device):
+    calls = {}
+
+    class Recorder(TorchDispatchMode):
+        def __torch_dispatch__(self, op, types, args=(), kwargs=None):
+            if op.namespace == "pyg_magna":
+                calls.setdefault(op, args)
+            return op(*args, **kwargs or {})
+
+    x, edge_index = features(12, 4, device=device), awkward_graph(device=device)
+    conv = MAGNAConv(4, 5, 3, K=2, edge_dim=2, dropout=0.2, theta="learn").to(device).double()
+    relational = RMAGNAConv(4, 5, 3, heads=3, K=1).to(device).double()
+    with Recorder():
+        conv(x, edge_index, features(46, 2, device=device)).sum().backward()
+        relational(x, edge_index, edge_index[0] % 3)
+        MAGNA(4, 15, 1, heads=3, K=1, dropout=0.5).to(device).double()(x, edge_index)
+        torch.ops.pyg_magna.prepare_graph(edge_index, 12, 12, "replace")
+    assert len(calls) >= 7
+    for op, args in calls.items():
+        trains = "backward" not in op.name()
+        args = [
+            arg.detach().requires_grad_(trains and arg.is_floating_point())
+            if torch.is_tensor(arg)
+            else arg
+            for arg in args
+        ]
+        torch.library.opcheck(op, args)

@@ -1,0 +1,96 @@
+"""The layers' equations with dense fp64 matrices. Shares no code with the package or with PyG."""
+
+import torch
+
+
+def attention_matrix(edges, scores, targets, sources, top_k=None):
+    """[H, targets, sources] from (source, target) pairs and their scores [E, H]."""
+    matrix = scores.new_zeros(scores.size(1), targets, sources) + scores[:0].sum()
+    for target in range(targets):
+        mine = [k for k, (_, i) in enumerate(edges) if i == target]
+        if not mine:
+            continue
+        row = scores[mine]
+        weight = (row - row.max(0).values).exp()
+        if top_k is not None and len(mine) > top_k:
+            weight = weight * (row >= row.topk(top_k, dim=0).values[-1])
+        spread = torch.eye(sources, dtype=torch.double)[[edges[k][0] for k in mine]]
+        matrix[:, target] = matrix[:, target] + (weight / weight.sum(0)).T @ spread
+    return matrix
+
+
+def power_series(matrix, value, theta):
+    """sum_k theta_k A^k V for value [N, H, C]."""
+    term, total = value.transpose(0, 1), 0 * matrix.sum()
+    for weight in theta:
+        total, term = total + weight * term, matrix @ term
+    return total.transpose(0, 1)
+
+
+def pagerank_theta(K, alpha):
+    return [alpha * (1 - alpha) ** k for k in range(K)] + [(1 - alpha) ** K]
+
+
+def _loop_feature(conv, entering, width):
+    fill = conv.fill_value
+    if not isinstance(fill, str):
+        return torch.as_tensor(fill).double().cpu().expand(width)
+    if not entering:
+        return torch.zeros(width, dtype=torch.double)
+    reduce = {"mean": torch.mean, "add": torch.sum, "max": torch.amax, "min": torch.amin}[fill]
+    return reduce(torch.stack(entering), 0)
+
+
+def magna(conv, x, edge_index, edge_attr=None, edge_type=None, rel_emb=None, edge_mask=None):
+    """The output of a MAGNAConv or RMAGNAConv, and its attention matrix."""
+    p = {name: value.double().cpu() for name, value in conv.named_parameters()}
+    pair = isinstance(x, tuple)
+    x_src, x_dst = (t.double().cpu() for t in (x if pair else (x, x)))
+    size = len(x_dst)
+
+    def project(name, features):
+        weight = p.get(f"{name}.weight", p["lin.weight"])
+        return (features @ weight.T).view(len(features), conv.heads, conv.out_channels)
+
+    edges = [tuple(edge) for edge in edge_index.T.tolist()]
+    features = [None] * len(edges) if edge_attr is None else list(edge_attr.double().cpu())
+    if edge_type is not None:
+        table = p["rel_emb"] if rel_emb is None else rel_emb.double().cpu()
+        features = [table[k] for k in edge_type.tolist()]
+    listed = list(zip(edges, features, strict=True))
+    if edge_mask is not None:
+        listed = [item for item, kept in zip(listed, edge_mask.tolist(), strict=True) if kept]
+    if conv.add_self_loops and not pair and edge_type is None:
+        listed = [item for item in listed if item[0][0] != item[0][1]]
+    for node in range(0 if pair else size):
+        entering = [feature for (_, i), feature in listed if i == node]
+        if conv.add_self_loops or not entering:
+            feature = p.get("loop_emb")
+            if edge_attr is not None:
+                feature = _loop_feature(conv, entering, edge_attr.size(1))
+            listed.append(((node, node), feature))
+
+    edges = [edge for edge, _ in listed]
+    sources, targets = [j for j, _ in edges], [i for _, i in edges]
+    value, own = project("lin", x_src), project("lin_dst", x_dst)
+    scores = (p["att_src"] * project("lin_src", x_src).tanh()).sum(-1)[sources]
+    scores = scores + (p["att_dst"] * own.tanh()).sum(-1)[targets]
+    if listed and listed[0][1] is not None:
+        related = project("lin_rel", torch.stack([feature for _, feature in listed]))
+        scores = scores + (p["att_rel"] * related.tanh()).sum(-1)
+    scores = torch.where(scores > 0, scores, conv.negative_slope * scores)
+    matrix = attention_matrix(edges, scores, size, len(x_src), conv.top_k)
+
+    theta = p["theta_logits"].softmax(0) if "theta_logits" in p else conv.theta
+    if pair:
+        shares = (conv.alpha, 1 - conv.alpha) if theta is None else (theta[0], sum(theta[1:]))
+        reached = torch.tensor([i in targets for i in range(size)], dtype=torch.bool).view(-1, 1, 1)
+        gathered = (matrix @ value.transpose(0, 1)).transpose(0, 1)
+        out = shares[0] * own + shares[1] * torch.where(reached, gathered, own)
+    else:
+        out = power_series(matrix, value, pagerank_theta(conv.K, conv.alpha) if theta is None else theta)
+
+    out = out.flatten(1) if conv.concat else out.mean(1)
+    if conv.residual:
+        out = out + x_dst @ p["res.weight"].T
+    return out + p.get("bias", 0), matrix
