@@ -34,7 +34,9 @@ def build(source: Tensor, target: Tensor, num_sources: int, num_targets: int, lo
     if index.incoming.tasks.numel() + index.outgoing.tasks.numel() > 0:
         counts = [*_schedule(index.incoming), *_schedule(index.outgoing)]
     live = int(index.incoming.ptr[-1])  # Read last: the wait makes the graph safe on any stream.
-    return Graph(data, torch.tensor([live, *counts], device="cpu"), *shape)
+    graph = Graph(data, torch.tensor([live, *counts], device="cpu"), *shape)
+    data.unpacked = graph.unpack()  # type: ignore[attr-defined]
+    return graph
 
 
 def _with_loops(

@@ -56,9 +56,11 @@ class Graph(NamedTuple):
         return self.data[1 : self.num_targets + 1] - self.data[: self.num_targets]
 
     def unpack(self) -> Index:
+        if index := getattr(self.data, "unpacked", None):
+            return index
         sizes = section_sizes(*self[2:], scheduled=is_scheduled(self.data))
-        sections = self.data.split_with_sizes([n for size in sizes for n in (size, -size % ALIGN)])
-        parts = sections[::2]
+        padded = [n for size in sizes for n in (size, -size % ALIGN)]
+        parts = self.data.data.split_with_sizes(padded)[::2]  # `.data`: no cycle through `unpacked`
         live, in_hubs, in_segments, out_hubs, out_segments = self.counts.tolist()
         incoming = Rows(parts[0], parts[1], parts[2], parts[3], in_hubs, in_segments)
         outgoing = Rows(parts[4], parts[5], parts[6], parts[7], out_hubs, out_segments)

@@ -117,12 +117,6 @@ class DropIn(Fused):
             raise ValueError(f"'dropout' must lie in [0, 1] (got {self.dropout})")
         return float(self.dropout) if self.training else 0.0
 
-    def _combine_heads(self, out: Tensor, res: OptTensor) -> Tensor:
-        out = out.flatten(1) if self.concat else out.mean(dim=1)
-        if res is not None:
-            out = out + res
-        return out if self.bias is None else out + self.bias
-
     @staticmethod
     def _narrow(result: Any, dtype: torch.dtype) -> Any:
         """Undo the reference path's widening to fp32."""

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch_geometric.nn import MessagePassing, SumAggregation
 
-from pyg_magna.ops.dispatch import use_fused
+from pyg_magna.ops.dispatch import kernels_allowed, use_fused
 from pyg_magna.ops.projection import has_hooks, is_plain_linear
 
 _STEPS = ("message", "edge_update", "aggregate", "update", "message_and_aggregate")
@@ -39,6 +39,15 @@ class Fused(MessagePassing):
         if reason is None and lin_edge is not None and not is_plain_linear(lin_edge):
             reason = "the linear layer for edge features is hooked or replaced"
         return use_fused(x, reason)
+
+    def _combine_heads(self, out: Tensor, res: Tensor | None) -> Tensor:
+        """Adds in place where it can: a fresh buffer costs several times the addition."""
+        out = out if self.concat else out.mean(dim=1)
+        for term in res, self.bias:
+            if term is not None:
+                term = term.unflatten(-1, out.shape[1:])
+                out = out.add_(term) if term.dtype == out.dtype and kernels_allowed(out) else out + term
+        return out.flatten(1)
 
     def _customisation(self) -> str | None:
         state, cls = self.__dict__, type(self)

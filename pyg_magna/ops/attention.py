@@ -1,12 +1,14 @@
 """Edge attention on any device's kernels: from keys and edge scores to weights, and back."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index
 from pyg_magna.ops.kernels import Kernels
 from pyg_magna.ops.precision import compute_dtype
-from pyg_magna.ops.problem import Problem
+from pyg_magna.ops.problem import Operands, Problem
 
 
 def slot_buffer(kernels: Kernels, problem: Problem, index: Index) -> Tensor:
@@ -18,11 +20,21 @@ def slot_buffer(kernels: Kernels, problem: Problem, index: Index) -> Tensor:
     return out
 
 
+def _readers(operands: Operands) -> list[tuple[Tensor | None, list[int]]]:
+    """Each key with the sides that read it (0: source, 1: target). None stands for the value."""
+    keys, atts = operands[1:3], operands[3:5]
+    sides = [side for side in (0, 1) if atts[side] is not None]
+    if keys[0] is None and keys[1] is None and sides:
+        return [(None, sides)]
+    return [(keys[side], [side]) for side in sides]
+
+
 def weigh(
     kernels: Kernels, problem: Problem, index: Index, keep: bool
 ) -> tuple[Tensor, Tensor | None]:
     """The weights by target for the hops, and with ``keep`` by source for backward."""
-    value, source_key, target_key, att_src, att_dst, edge_score, _ = problem.operands
+    value, edge_score = problem.operands.value, problem.operands.edge_score
+    atts: Any = problem.operands[3:5]
     settings = problem.settings
     dtype = compute_dtype(settings.dtype)
     by_source = slot_buffer(kernels, problem, index) if keep else None
@@ -33,17 +45,17 @@ def weigh(
             kernels.move_rows(edge_score, index.edge, by_source, index.slot)
         return edge_score.index_select(0, index.edge).to(dtype), by_source
 
-    def node_score(key: Tensor | None, att: Tensor | None) -> Tensor | None:
-        if att is None:
-            return None
+    node_scores: list[Any] = [None, None]
+    for key, sides in _readers(problem.operands):
         key = value if key is None else key
-        out = kernels.empty(key.shape[:2], dtype, key)
-        kernels.scores(key, att, settings.squash, out)
-        return out
+        for side in sides:
+            node_scores[side] = kernels.empty(key.shape[:2], dtype, key)
+        outs = [node_scores[side] for side in sides]
+        kernels.scores(key, [atts[side] for side in sides], settings.squash, outs)
 
     by_target = slot_buffer(kernels, problem, index)
     kernels.softmax(
-        index, node_score(source_key, att_src), node_score(target_key, att_dst), edge_score,
+        index, node_scores[0], node_scores[1], edge_score,
         problem.edge_mask, settings.slope, settings.top_k, by_target, by_source,
     )  # fmt: skip
     return by_target, by_source
@@ -79,7 +91,8 @@ def weigh_backward(
 
     Where the value served as a key, that gradient is added to ``grad_value``.
     """
-    value, source_key, target_key, att_src, att_dst, edge_score, _ = problem.operands
+    value, edge_score = problem.operands.value, problem.operands.edge_score
+    atts: Any = problem.operands[3:5]
     settings = problem.settings
     grads: list[Tensor | None] = [None] * 5
     if settings.normalise:
@@ -91,17 +104,17 @@ def weigh_backward(
             index, by_source, grad_weights, settings.slope, grad_source, grad_target,
             edge_needs_grad,
         )  # fmt: skip
-        sides = (source_key, att_src, grad_source), (target_key, att_dst, grad_target)
-        for side, (key, att, grad) in enumerate(sides):
-            if att is None:
-                continue
+        for key, sides in _readers(problem.operands):
             grad_key = grad_value
             if key is not None:
-                grad_key = grads[side] = kernels.empty(key.shape, key.dtype, key)
-            grad_att = kernels.scores_backward(
-                value if key is None else key, att, settings.squash, grad, grad_key, key is None
-            )
-            grads[2 + side] = grad_att.view_as(att).to(att.dtype)
+                grad_key = grads[sides[0]] = kernels.empty(key.shape, key.dtype, key)
+            grad_atts = kernels.scores_backward(
+                value if key is None else key, [atts[side] for side in sides], settings.squash,
+                [(grad_source, grad_target)[side] for side in sides], grad_key, key is None,
+            )  # fmt: skip
+            for side, grad in zip(sides, grad_atts, strict=True):
+                # Two results of one operator may not share memory.
+                grads[2 + side] = grad.to(atts[side].dtype, copy=side == 1 and len(sides) == 2)
     if edge_score is not None and edge_needs_grad:
         grads[4] = to_caller_order(kernels, index, grad_weights, edge_score.dtype)
     return grads

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_magna.ops.dispatch import kernels_allowed
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define
+from pyg_magna.ops.library import define, differentiable
 from pyg_magna.ops.masks import draw_keys, make_mask
 
 
@@ -22,7 +22,7 @@ def dropout(x: Tensor, p: float, training: bool) -> Tensor:
         return torch.sparse_csr_tensor(*parts, x.shape, check_invariants=False)
     if not (0 < p < 1 and x.is_cpu and kernels_allowed(x)):
         return F.dropout(x, p)
-    return _op(x, draw_keys(1, x.device), float(p))
+    return _call(x, draw_keys(1, x.device), float(p))
 
 
 def _drop(x: Tensor, keys: Tensor, p: float) -> Tensor:
@@ -40,6 +40,6 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
 _op = define(
     "dropout", "(Tensor x, Tensor keys, float p) -> Tensor", _drop, lambda x, *_: x.new_empty(x.shape)
 )
-torch.library.register_autograd(
-    _op, lambda ctx, grad: (_op(grad, *ctx.saved_tensors, ctx.p), None, None), setup_context=_save
+_call = differentiable(
+    _op, _save, lambda ctx, grad: (_op(grad, *ctx.saved_tensors, ctx.p), None, None)
 )

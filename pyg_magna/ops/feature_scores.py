@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define, differentiable_gradients
+from pyg_magna.ops.library import define, differentiable, differentiable_gradients
 from pyg_magna.ops.precision import compute_dtype
 
 
 def feature_scores(x: Tensor, weight: Tensor, att: Tensor) -> Tensor:
     """Scores ``[rows, H]`` from ``x [rows, D]``, ``weight [H * C, D]`` and ``att [1, H, C]``."""
-    return _forward_op(x, weight, att)
+    return _call(x, weight, att)
 
 
 def _slabs(x: Tensor, weight: Tensor, att: Tensor) -> Iterator[tuple[slice, Tensor]]:
@@ -31,7 +31,7 @@ def _forward(x: Tensor, weight: Tensor, att: Tensor) -> Tensor:
     kernels, dtype, att = kernels_for(x), compute_dtype(weight.dtype), att.contiguous()
     out = kernels.empty((len(x), att.size(1)), dtype, x)
     for rows, projected in _slabs(x, weight.to(dtype), att):
-        kernels.scores(projected, att, True, out[rows])
+        kernels.scores(projected, [att], True, [out[rows]])
     return out
 
 
@@ -43,7 +43,7 @@ def _backward(
     grad_x = grad.new_empty(x.shape if x_needs_grad else 0)
     grad_weight, grad_att = grad.new_zeros(weight.shape), grad.new_zeros(att.shape)
     for rows, projected in _slabs(x, wide, att):
-        grad_att += kernels.scores_backward(projected, att, True, grad[rows], projected, False)
+        grad_att += kernels.scores_backward(projected, [att], True, [grad[rows]], projected, False)[0]
         grad_weight.addmm_(projected.flatten(1).T, x[rows].to(grad.dtype))
         if x_needs_grad:
             torch.mm(projected.flatten(1), wide, out=grad_x[rows])
@@ -82,8 +82,6 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple:
     return grad_x if ctx.needs_input_grad[0] else None, *others
 
 
-torch.library.register_autograd(
-    _forward_op,
-    _differentiate,
-    setup_context=lambda ctx, inputs, output: ctx.save_for_backward(*inputs),
+_call = differentiable(
+    _forward_op, lambda ctx, inputs, _: ctx.save_for_backward(*inputs), _differentiate
 )

@@ -1,5 +1,6 @@
 """Summing rows by group and its adjoint, the look-up, with no atomics in either direction."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor
 
 from pyg_magna.graph import Graph
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define
+from pyg_magna.ops.library import define, differentiable
 from pyg_magna.ops.masks import KEEP_ALL
 
 _SCHEMA = (
@@ -18,12 +19,12 @@ _SCHEMA = (
 
 def sum_groups(x: Tensor, group: Tensor, graph: Graph) -> Tensor:
     """Sum ``x [slots, D]`` over each target's slots. ``group`` holds each slot's target."""
-    return _sum_op(x, group, *graph)
+    return _call_sum(x, group, *graph)
 
 
 def take_groups(table: Tensor, group: Tensor, graph: Graph) -> Tensor:
     """``table[group]``, where the targets of ``graph`` are the groups."""
-    return _take_op(table, group, *graph)
+    return _call_take(table, group, *graph)
 
 
 def _sum(x: Tensor, group: Tensor, *fields: Any) -> Tensor:
@@ -51,9 +52,9 @@ def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
     ctx.sizes = inputs[4:]
 
 
-for _op, _adjoint in (_sum_op, _take_op), (_take_op, _sum_op):
-    torch.library.register_autograd(
-        _op,
-        lambda ctx, grad, op=_adjoint: (op(grad, *ctx.saved_tensors, *ctx.sizes), *[None] * 6),
-        setup_context=_save,
-    )
+def _through(adjoint: Any) -> Callable:
+    return lambda ctx, grad: (adjoint(grad, *ctx.saved_tensors, *ctx.sizes), *[None] * 6)
+
+
+_call_sum = differentiable(_sum_op, _save, _through(_take_op))
+_call_take = differentiable(_take_op, _save, _through(_sum_op))

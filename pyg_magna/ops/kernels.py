@@ -19,13 +19,14 @@ class Kernels(Protocol):
     def empty(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
         """An uninitialised tensor on the device of ``like``."""
 
-    def scores(self, x: Tensor, att: Tensor, squash: bool, out: Tensor) -> None:
-        """``out = (att * x).sum(-1)``, with ``tanh(x)`` if ``squash``."""
+    def scores(self, x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> None:
+        """``out = (att * x).sum(-1)`` for one or two vectors, with ``tanh(x)`` if ``squash``."""
 
     def scores_backward(
-        self, x: Tensor, att: Tensor, squash: bool, grad: Tensor, grad_x: Tensor, accumulate: bool
-    ) -> Tensor:
-        """Write or add to ``grad_x``, and return the gradient of ``att``."""
+        self, x: Tensor, atts: list[Tensor], squash: bool, grads: list[Tensor], grad_x: Tensor,
+        accumulate: bool,
+    ) -> Sequence[Tensor]:  # fmt: skip
+        """Write or add to ``grad_x``, and return the gradients of ``atts``."""
 
     def softmax(
         self, index: Index, source_score: Tensor | None, target_score: Tensor | None,

@@ -10,11 +10,34 @@ _library = torch.library.Library("pyg_magna", "FRAGMENT")
 
 
 def define(name: str, schema: str, run: Callable, fake: Callable) -> Any:
-    """Define an operator for every device. ``custom_op`` would add 10 microseconds to each call."""
+    """Define an operator for every device."""
     _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
     _library.impl(name, run, "CompositeExplicitAutograd")
     torch.library.register_fake(f"pyg_magna::{name}", fake, lib=_library)
     return getattr(torch.ops.pyg_magna, name).default
+
+
+def differentiable(op: Any, save: Callable, backward: Callable) -> Callable:
+    """Give ``op`` a gradient, and return the quickest way to call it.
+
+    ``torch.library.register_autograd`` does the first half, but takes time quadratic in the number
+    of arguments on every call: more than all the kernels of a small graph together.
+    """
+
+    def forward(ctx: Any, *args: Any) -> Any:
+        with torch._C._AutoDispatchBelowAutograd():
+            output = op(*args)
+        save(ctx, args, output)
+        return output
+
+    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
+    function: Any = type(op._opname, (torch.autograd.Function,), methods)
+    _library.impl(op._opname, lambda *args: function.apply(*args), "Autograd")
+
+    def call(*args: Any) -> Any:
+        return op(*args) if torch.compiler.is_compiling() else function.apply(*args)
+
+    return call
 
 
 def differentiable_gradients(

@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_magna.graph import Graph
 from pyg_magna.ops import attention, diffusion
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define, differentiable_gradients
+from pyg_magna.ops.library import define, differentiable, differentiable_gradients
 from pyg_magna.ops.masks import draw_keys
 from pyg_magna.ops.plain import plain_propagate
 from pyg_magna.ops.precision import compute_dtype
@@ -33,14 +33,17 @@ def propagate(
     if settings.dropout > 0 or settings.hop_dropout > 0:
         keys = draw_keys(2 * len(settings.gains), operands.value.device)
     keep = torch.is_grad_enabled() and any([x is not None and x.requires_grad for x in operands])
-    outputs = _forward_op(*Problem(operands, settings, graph, edge_mask, keys).flatten(), keep)
+    outputs = _call(*Problem(operands, settings, graph, edge_mask, keys).flatten(), keep)
     return outputs[0], outputs[1]
 
 
-def _checked(args: tuple) -> Problem:
-    """The problem with contiguous tensors whose shapes agree: the kernels trust both."""
+def _contiguous(args: tuple) -> Problem:
     tensors = [None if x is None else x.contiguous() for x in args[:NUM_TENSORS]]
-    problem = unflatten((*tensors, *args[NUM_TENSORS:]))
+    return unflatten((*tensors, *args[NUM_TENSORS:]))
+
+
+def _checked(problem: Problem) -> Problem:
+    """The kernels trust these shapes, and a parameter may have been replaced by any tensor."""
     value, source_key, target_key, att_src, att_dst, edge_score, learned = problem.operands
     _, _, sources, targets, slots = problem.graph
     _, heads, channels = value.shape
@@ -66,7 +69,7 @@ def _checked(args: tuple) -> Problem:
 
 
 def _forward(*args: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    problem, keep = _checked(args[:-1]), args[-1]
+    problem, keep = _checked(_contiguous(args[:-1])), args[-1]
     value, returns = problem.operands.value, problem.settings.return_weights
     kernels, index = kernels_for(value), problem.graph.unpack()
     by_target, by_source = attention.weigh(kernels, problem, index, keep or returns)
@@ -98,7 +101,7 @@ def _forward_fake(*args: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 def _backward(
     grad: Tensor, grad_returned: Tensor | None, by_source: Tensor, states: Tensor, *args: Any
 ) -> tuple[Tensor, ...]:
-    problem, edge_needs_grad = _checked(args[:-1]), args[-1]
+    problem, edge_needs_grad = _contiguous(args[:-1]), args[-1]
     value = problem.operands.value
     kernels, index = kernels_for(value), problem.graph.unpack()
     grad_weights = None
@@ -147,10 +150,8 @@ _backward_op = define(
 
 
 def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    if not inputs[-1]:
-        raise ValueError("'keep' must be set when an operand needs a gradient")
     _, weights, by_source, states = output
-    ctx.scalars = inputs[NUM_TENSORS:-1]
+    ctx.scalars, ctx.kept = inputs[NUM_TENSORS:-1], inputs[-1]
     ctx.save_for_backward(by_source, states, *inputs[:NUM_TENSORS])
     returns = Settings(*inputs[-1 - len(Settings._fields) : -1]).return_weights
     ctx.mark_non_differentiable(by_source, states, *([] if returns else [weights]))
@@ -159,6 +160,8 @@ def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
 
 def _differentiate(ctx: Any, grad: Tensor | None, grad_returned: Tensor | None, *_: Any) -> tuple:
     by_source, states, *tensors = ctx.saved_tensors
+    if not ctx.kept:
+        raise RuntimeError("The forward pass was run without 'keep'")
     args, needs = (*tensors, *ctx.scalars), ctx.needs_input_grad
     if grad is None:
         problem = unflatten(args)
@@ -175,4 +178,4 @@ def _differentiate(ctx: Any, grad: Tensor | None, grad_returned: Tensor | None, 
     return *wanted, *[None] * (len(needs) - NUM_OPERANDS)
 
 
-torch.library.register_autograd(_forward_op, _differentiate, setup_context=_save)
+_call = differentiable(_forward_op, _save, _differentiate)

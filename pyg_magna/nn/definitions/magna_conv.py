@@ -242,14 +242,17 @@ class MAGNAConv(MessagePassing):
                 out = out + query * torch.where(alone, own + other, own * out.new_ones(()))
             out = F.dropout(out, self.hop_dropout, self.training)
 
-        out = out.flatten(1) if self.concat else out.mean(dim=1)
-        if self.res is not None and x_dst is not None:
-            out = out + self._project(self.res, x_dst)
-        if self.bias is not None:
-            out = out + self.bias
+        res = None if self.res is None or x_dst is None else self._project(self.res, x_dst)
+        out = self._combine_heads(out, res)
         if not return_weights:
             return out
         return out, attention_like(edges.adj, self._with_loops(edges)[0], alpha)
+
+    def _combine_heads(self, out: Tensor, res: OptTensor) -> Tensor:
+        out = out.flatten(1) if self.concat else out.mean(dim=1)
+        if res is not None:
+            out = out + res
+        return out if self.bias is None else out + self.bias
 
     def _diffuse(
         self, value: Tensor, key: Tensor, query: OptTensor, edges: Edges, return_weights: bool

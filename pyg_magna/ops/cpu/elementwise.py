@@ -1,5 +1,6 @@
 """Kernels that need no graph: dropout, row moves and a reproducible dot product."""
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -71,7 +72,7 @@ def _block_dots(
 
 def sum_blocks(partial: Tensor) -> Tensor:
     """Sum over the first dimension in an order that, unlike torch's, ignores the thread count."""
-    return torch.as_tensor(partial.numpy().sum(0), device="cpu")
+    return torch.from_numpy(numpy.asarray(partial.numpy().sum(0)))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

@@ -1,12 +1,14 @@
 """Compiling a kernel for its arguments, and launching it over a range of items."""
 
 import ctypes
+import inspect
 import struct
 from collections.abc import Callable
 from functools import cache
+from operator import itemgetter
 from pathlib import Path
 from types import FunctionType
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numba
 import torch
@@ -14,13 +16,12 @@ import xxhash
 from llvmlite import ir
 from numba.core import types
 from numba.extending import register_jitable
-from torch import Tensor
 
 from pyg_magna.ops.cpu import threads
 from pyg_magna.ops.cpu.lanes import BFLOAT16, FLOAT16, Emit, Lanes, primitive
 
-Pointer = Any  # In a kernel: a tensor's data, or None, which compiles the code that uses it away.
-Vector = Any  # In a kernel: a value of type Lanes.
+Pointer = Annotated[Any, "A tensor's data, or None, which compiles the code that uses it away."]
+Vector = Annotated[Any, "A value of type Lanes. As a kernel's argument, a Tile."]
 
 PARALLEL_WORK = 1 << 15  # Fewer numbers than this take less time than waking a thread.
 CHUNKS_PER_THREAD = 32
@@ -33,7 +34,9 @@ _ELEMENTS = {
     torch.int32: types.int32,
     torch.bool: types.uint8,
 }
-_HEADER = 3  # A launch's frame holds the next item, the item count, the chunk size, the arguments.
+_POINTER_TYPES = types.CPointer, types.NoneType
+_SCALARS = {float: types.float64, int: types.int64, bool: types.int64}
+_HEADER = 3  # A launch's frame: next item, item count and chunk size, then pointers, then scalars.
 
 inline = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
 
@@ -55,42 +58,38 @@ class Kernel:
 
     def __init__(self, body: Callable[..., None]) -> None:
         self.body = inline(body)
-        self.variants: dict[tuple, tuple[Any, Any, struct.Struct]] = {}
+        self.kinds = [param.annotation for param in inspect.signature(body).parameters.values()][2:]
+        self.tiles = [k for k, kind in enumerate(self.kinds) if kind == Vector]
+        self.pointers = [k for k, kind in enumerate(self.kinds) if kind == Pointer]
+        scalars = [k for k, kind in enumerate(self.kinds) if kind in _SCALARS]
+        self.scalars = itemgetter(0, *scalars)  # The extra first item keeps the result a tuple.
+        layout = "".join("d" if self.kinds[k] is float else "q" for k in self.pointers + scalars)
+        self.pack = struct.Struct("q" * _HEADER + layout).pack_into
+        self.frame = ctypes.c_int64 * (_HEADER + len(layout))
+        self.variants: dict[tuple, tuple[Any, Any]] = {}
 
     def __call__(self, items: int, work: int, *args: Any) -> None:
         """Run over ``items`` items, which together touch about ``work`` numbers."""
         if items == 0:
             return
-        kinds: list[Any] = []
-        values = []
-        for arg in args:
-            if isinstance(arg, Tensor):
-                kinds.append(arg.dtype)
-                values.append(arg.data_ptr())
-            elif arg is None or type(arg) is Tile:
-                kinds.append(arg)
-                values.append(0)
-            else:
-                kinds.append(type(arg))
-                values.append(arg)
-        key = tuple(kinds)
+        tensors = [args[k] for k in self.pointers]
+        key = *[args[k] for k in self.tiles], *[None if x is None else x.dtype for x in tensors]
         if key not in self.variants:
-            layout = "q" * _HEADER + "".join("d" if kind is float else "q" for kind in key)
-            self.variants[key] = *_compile(self.body, key), struct.Struct(layout)
-        _, function, packer = self.variants[key]
+            self.variants[key] = _compile(self.body, list(map(_numba_type, self.kinds, args)))
         count = min(torch.get_num_threads(), items, 1 + work // PARALLEL_WORK)
         chunk = items if count == 1 else -(-items // (count * CHUNKS_PER_THREAD))
-        frame = (ctypes.c_int64 * (_HEADER + len(values)))()
-        packer.pack_into(frame, 0, 0, items, chunk, *values)
-        threads.run(function, frame, count)
+        addresses = [0 if x is None else x.data_ptr() for x in tensors]
+        frame = self.frame()
+        self.pack(frame, 0, 0, items, chunk, *addresses, *self.scalars(args)[1:])
+        threads.run(self.variants[key][1], frame, count)
 
 
-def _numba_type(kind: Any) -> types.Type:
-    if isinstance(kind, Tile):
-        return Lanes(_ELEMENTS[kind.dtype], kind.heads, kind.width)
-    if isinstance(kind, torch.dtype):
-        return types.CPointer(_ELEMENTS[kind])
-    return {None: types.none, float: types.float64, int: types.int64, bool: types.int64}[kind]
+def _numba_type(kind: Any, arg: Any) -> types.Type:
+    if kind == Vector:
+        return Lanes(_ELEMENTS[arg.dtype], arg.heads, arg.width)
+    if kind == Pointer:
+        return types.none if arg is None else types.CPointer(_ELEMENTS[arg.dtype])
+    return _SCALARS[kind]
 
 
 @primitive(lambda frame: types.int64)
@@ -101,13 +100,12 @@ def _claim(e: Emit, frame: ir.Value) -> ir.Value:
 
 @primitive(lambda frame, signature: signature.instance_type)
 def _arguments(e: Emit, frame: ir.Value, signature: ir.Value) -> ir.Value:
-    values = []
-    for position, kind in enumerate(e.result, _HEADER):
-        held = e.context.get_value_type(kind)
-        if isinstance(kind, (Lanes, types.NoneType)):
-            values.append(ir.Constant(held, None))
-        else:
-            values.append(e.builder.load(e.address(frame, ir.IntType(32)(position), held), typ=held))
+    pointers = [k for k, kind in enumerate(e.result) if isinstance(kind, _POINTER_TYPES)]
+    scalars = [k for k, kind in enumerate(e.result) if isinstance(kind, types.Number)]
+    values = [ir.Constant(e.context.get_value_type(kind), None) for kind in e.result]
+    for position, k in enumerate(pointers + scalars, _HEADER):
+        address = e.address(frame, ir.IntType(32)(position), values[k].type)
+        values[k] = e.builder.load(address, typ=values[k].type)
     return e.context.make_tuple(e.builder, e.result, values)
 
 
@@ -119,8 +117,8 @@ def _source_digest() -> str:
     return xxhash.xxh3_64_hexdigest(b"".join(file.read_bytes() for file in files))
 
 
-def _compile(body: Callable[..., None], kinds: tuple) -> tuple[Any, Any]:
-    signature = types.Tuple([_numba_type(kind) for kind in kinds])
+def _compile(body: Callable[..., None], kinds: list) -> tuple[Any, Any]:
+    signature = types.Tuple(kinds)
     # A name per variant gives it cache files of its own, so concurrent processes cannot mix them.
     digest = xxhash.xxh3_64_hexdigest(f"{signature}{_source_digest()}".encode())
     scope = {**globals(), "_BODY": body, "_SIGNATURE": signature}

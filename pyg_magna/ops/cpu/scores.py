@@ -1,73 +1,92 @@
 """One number per row and head: ``att . x``, or ``att . tanh(x)``."""
 
+from collections.abc import Sequence
+
 from torch import Tensor
 
 from pyg_magna.ops.cpu.elementwise import sum_blocks
 from pyg_magna.ops.cpu.functions import tanh
 from pyg_magna.ops.cpu.lanes import head_sums, load, spread, store
-from pyg_magna.ops.cpu.launch import Kernel, Pointer, Vector
+from pyg_magna.ops.cpu.launch import Kernel, Pointer, Vector, inline
 from pyg_magna.ops.cpu.tiles import spans
 
 _BLOCK = 128  # Rows per partial sum of the gradient of `att`.
+
+
+@inline
+def _add_score(per_head: Vector, out: Pointer, at: int, started: bool, products: Vector) -> None:
+    score = head_sums(products)
+    if started:
+        score += load(per_head, out, at)
+    store(out, at, score)
 
 
 @Kernel
 def _scores(
     start: int, stop: int, tile: Vector, per_head: Vector,
     h0: int, h1: int, dh: int, c0: int, c1: int, dc: int, heads: int, channels: int,
-    x: Pointer, att: Pointer, squash: bool, out: Pointer,
+    x: Pointer, squash: bool, att: Pointer, att2: Pointer, out: Pointer, out2: Pointer,
 ) -> None:  # fmt: skip
     for row in range(start, stop):
         for h in range(h0, h1, dh):
             for c in range(c0, c1, dc):
-                column = h * channels + c
+                column, at = h * channels + c, row * heads + h
                 feature = load(tile, x, row * heads * channels + column)
                 if squash:
                     feature = tanh(feature)
-                score = head_sums(feature * load(tile, att, column))
-                if c > 0:
-                    score += load(per_head, out, row * heads + h)
-                store(out, row * heads + h, score)
+                _add_score(per_head, out, at, c > 0, feature * load(tile, att, column))
+                if att2 is not None:
+                    _add_score(per_head, out2, at, c > 0, feature * load(tile, att2, column))
 
 
-def scores(x: Tensor, att: Tensor, squash: bool, out: Tensor) -> None:
+def scores(x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> None:
     rows, heads, channels = x.shape
-    for span in spans(out.dtype, heads, channels):
-        _scores(rows, x.numel(), *span, heads, channels, x, att, squash, out)
+    vectors = *(*atts, None)[:2], *(*outs, None)[:2]
+    for span in spans(outs[0].dtype, heads, channels):
+        _scores(rows, x.numel(), *span, heads, channels, x, squash, *vectors)
 
 
 @Kernel
 def _scores_backward(
     start: int, stop: int, tile: Vector, per_head: Vector,
     h0: int, h1: int, dh: int, c0: int, c1: int, dc: int, rows: int, heads: int, channels: int,
-    x: Pointer, att: Pointer, squash: bool, grad: Pointer, grad_x: Pointer, accumulate: bool,
-    partial: Pointer,
+    x: Pointer, squash: bool, att: Pointer, att2: Pointer, grad: Pointer, grad2: Pointer,
+    grad_x: Pointer, accumulate: bool, partial: Pointer, partial_stride: int,
 ) -> None:  # fmt: skip
+    stride = heads * channels
     for row in range(start * _BLOCK, min(stop * _BLOCK, rows)):
         for h in range(h0, h1, dh):
-            incoming = spread(tile, load(per_head, grad, row * heads + h))
             for c in range(c0, c1, dc):
                 column = h * channels + c
-                at = row * heads * channels + column
+                at, summed = row * stride + column, row // _BLOCK * partial_stride + column
                 feature = load(tile, x, at)
-                outgoing = incoming * load(tile, att, column)
                 if squash:
                     feature = tanh(feature)
+                incoming = spread(tile, load(per_head, grad, row * heads + h))
+                outgoing = incoming * load(tile, att, column)
+                store(partial, summed, load(tile, partial, summed) + incoming * feature)
+                if att2 is not None:
+                    incoming = spread(tile, load(per_head, grad2, row * heads + h))
+                    outgoing += incoming * load(tile, att2, column)
+                    summed += stride
+                    store(partial, summed, load(tile, partial, summed) + incoming * feature)
+                if squash:
                     outgoing *= 1 - feature * feature
                 if accumulate:
                     outgoing += load(tile, grad_x, at)
                 store(grad_x, at, outgoing)
-                at = row // _BLOCK * heads * channels + column
-                store(partial, at, load(tile, partial, at) + incoming * feature)
 
 
 def scores_backward(
-    x: Tensor, att: Tensor, squash: bool, grad: Tensor, grad_x: Tensor, accumulate: bool
-) -> Tensor:
-    blocks = -(-len(x) // _BLOCK)
-    partial = grad.new_zeros(blocks, *x.shape[1:])
-    for span in spans(grad.dtype, *x.shape[1:]):
+    x: Tensor, atts: list[Tensor], squash: bool, grads: list[Tensor], grad_x: Tensor,
+    accumulate: bool,
+) -> Sequence[Tensor]:  # fmt: skip
+    rows, heads, channels = x.shape
+    blocks, vectors = -(-rows // _BLOCK), (*(*atts, None)[:2], *(*grads, None)[:2])
+    partial = grads[0].new_zeros(blocks, len(atts), 1, heads, channels)
+    for span in spans(partial.dtype, heads, channels):
         _scores_backward(
-            blocks, x.numel(), *span, *x.shape, x, att, squash, grad, grad_x, accumulate, partial
-        )
-    return sum_blocks(partial)
+            blocks, x.numel(), *span, rows, heads, channels, x, squash, *vectors,
+            grad_x, accumulate, partial, partial.stride(0),
+        )  # fmt: skip
+    return sum_blocks(partial).unbind()

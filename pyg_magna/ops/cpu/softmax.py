@@ -43,7 +43,7 @@ def _softmax(
     start: int, stop: int, tile: Vector, wide: Vector, heads: int, last: int,
     ptr: Pointer, source: Pointer, slot: Pointer, edge: Pointer,
     source_score: Pointer, target_score: Pointer, edge_score: Pointer, mask: Pointer,
-    slope: float, top_k: int | None, by_target: Pointer, by_source: Pointer, keep: bool,
+    slope: float, top_k: int, by_target: Pointer, by_source: Pointer, keep: bool,
 ) -> None:  # fmt: skip
     for row in range(start, stop):
         begin, end = ptr[row], ptr[row + 1]
@@ -66,9 +66,8 @@ def _softmax(
                 peak = where(score > peak, score, peak)
 
         floor = fill(tile, -math.inf)
-        if top_k is not None:  # noqa: SIM102 (Numba prunes only a plain test for None)
-            if end - begin > top_k:
-                floor = _kth_largest(tile, heads, by_target, edge, mask, begin, end, slope, top_k)
+        if 0 < top_k < end - begin:
+            floor = _kth_largest(tile, heads, by_target, edge, mask, begin, end, slope, top_k)
 
         total = fill(wide, 0)
         for e in range(begin, end):
@@ -107,7 +106,7 @@ def softmax(
         rows.size, _WORK * by_target.numel(), *_layout(by_target),
         rows.ptr, rows.neighbour, index.slot, index.edge,
         source_score, target_score, edge_score, mask,
-        slope, top_k, by_target, by_source if keep else by_target, keep,
+        slope, top_k or 0, by_target, by_source if keep else by_target, keep,
     )  # fmt: skip
 
 

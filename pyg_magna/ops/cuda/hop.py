@@ -1,12 +1,13 @@
 """One hop of diffusion, forward and backward.
 
-A block is ``[rows, edges, heads, channels]``. A hub's segments each leave a partial sum, and a
-second launch of the same kernel, with ``MERGE`` set, adds these up and finishes the row.
+A block is ``[rows, edges, heads x channels]``. A hub's segments each leave
+a partial sum, and a second launch of the same kernel, with ``MERGE`` set, adds these up.
 """
 
 from collections.abc import Iterator
 from functools import cache
 
+import triton
 import triton.language as tl
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from pyg_magna.ops.cuda.launch import (
     PRECISIONS,
     Kernel,
     blocks,
+    columns,
     num_tasks,
     power_of_two,
     read_tasks,
@@ -24,24 +26,23 @@ from pyg_magna.ops.masks import Mask
 from pyg_magna.ops.precision import compute_dtype
 
 _WIDTH = 256
-TUNE = {"forward": (1024, 4, 1, 256), "backward": (1024, 4, 1, 256)}
+_EDGES = 8
+_NUMBERS = 1024  # Per warp, unless one row's step needs more. Measured best on an H100.
 
 
 @cache
-def _shapes(direction: str, heads: int, channels: int) -> list[tuple[tuple[int, ...], int]]:
+def _shapes(heads: int, channels: int) -> list[tuple[tuple[int, ...], int]]:
     """The block and the warps of the main launch, then of the merge."""
-    numbers, edges, warps, most = TUNE[direction]
     width = min(power_of_two(channels), _WIDTH)
-    group = min(power_of_two(heads), max(most // width, 1))
-    edges = max(1, min(edges, numbers // (group * width)))
-    rows = max(1, min(numbers // (edges * group * width), 32 * warps))
-    merged = min(4096 // (group * width), 256)
-    return [((rows, edges, group, width), warps), ((1, merged, group, width), 4)]
+    group = min(power_of_two(heads), _WIDTH // width)
+    rows = max(1, min(_NUMBERS // (_EDGES * group * width), 16))
+    merged = min(4 * _NUMBERS // (group * width), 256)
+    return [((rows, _EDGES, group, width), 1), ((1, merged, group, width), 4)]
 
 
-def _launches(direction: str, rows: Rows, heads: int, channels: int) -> Iterator[tuple]:
+def _launches(rows: Rows, heads: int, channels: int) -> Iterator[tuple]:
     """Grid, tasks, their count, first channel, constants and warps."""
-    main, merge = _shapes(direction, heads, channels)
+    main, merge = _shapes(heads, channels)
     passes = [(False, rows.tasks, num_tasks(rows), *main)]
     if rows.num_hubs:
         passes.append((True, rows.hubs, rows.num_hubs, *merge))
@@ -49,6 +50,15 @@ def _launches(direction: str, rows: Rows, heads: int, channels: int) -> Iterator
         grid = blocks(count, block[0]), blocks(heads, block[2])
         for piece in range(blocks(channels, _WIDTH)):  # In turn: all add to one weight gradient.
             yield grid, tasks, count, piece, (merges, heads, channels, *block), warps
+
+
+@triton.jit
+def _spread(  # type: ignore[no-untyped-def]
+    per_head: tl.tensor, ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    WIDTH: tl.constexpr,
+):  # fmt: skip
+    repeated = tl.broadcast_to(per_head[:, :, :, None], ROWS, EDGES, GROUP, WIDTH)
+    return tl.reshape(repeated, ROWS, EDGES, GROUP * WIDTH)
 
 
 @Kernel
@@ -62,13 +72,11 @@ def _hop(
 ) -> None:  # fmt: skip
     exists, row, begin, end, partial = read_tasks(tasks, count, ROWS)
     stride: tl.constexpr = HEADS * CHANNELS
-    head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, None, :, None]
-    channel = piece * WIDTH + tl.arange(0, WIDTH)[None, None, None, :]
-    column, inside = head * CHANNELS + channel, (head < HEADS) & (channel < CHANNELS)
+    head, column, inside = columns(tl.program_id(1), piece, HEADS, CHANNELS, GROUP, WIDTH)
 
-    total = tl.zeros([ROWS, EDGES, GROUP, WIDTH], FLOAT)
-    e = begin[:, None, None, None] + tl.arange(0, EDGES)[None, :, None, None]
-    stop = end[:, None, None, None]
+    total = tl.zeros([ROWS, EDGES, GROUP * WIDTH], FLOAT)
+    e = begin[:, None, None] + tl.arange(0, EDGES)[None, :, None]
+    stop = end[:, None, None]
     left = tl.max(end - begin)
     if not MERGE:
         node = tl.load(source + e, e < stop, 0)
@@ -86,16 +94,16 @@ def _hop(
                 if keys is not None:
                     position = tl.load(slot + e, live, 0) * HEADS + head
                     weight *= kept(position, keys, key, threshold).to(FLOAT)
-                total += message.to(FLOAT) * weight
+                total += message.to(FLOAT) * _spread(weight, ROWS, EDGES, GROUP, WIDTH)
         e += EDGES
         left -= EDGES
     result = tl.sum(total, 1, keep_dims=True)
 
-    segment = partial[:, None, None, None]
+    segment = partial[:, None, None]
     if not MERGE:
         tl.store(partials + segment * stride + column, result, inside & (segment >= 0))
-    at = row[:, None, None, None] * stride + column
-    whole = inside & exists[:, None, None, None] & (segment < 0)
+    at = row[:, None, None] * stride + column
+    whole = inside & exists[:, None, None] & (segment < 0)
     result *= tl.full([], carry, FLOAT)
     if value is not None:
         share = tl.full([], restart, FLOAT)
@@ -116,7 +124,7 @@ def hop(
         partials, rows.neighbour, slot, weights, state, value if restart != 0 else None, out,
         carry * mask.scale, restart, gain, *mask[1:],
     )  # fmt: skip
-    for grid, *where, constants, warps in _launches("forward", rows, heads, channels):
+    for grid, *where, constants, warps in _launches(rows, heads, channels):
         _hop(grid, (*where, *args), (PRECISIONS[dtype], *constants), warps)
 
 
@@ -134,16 +142,14 @@ def _hop_backward(
 ) -> None:  # fmt: skip
     exists, row, begin, end, partial = read_tasks(tasks, count, ROWS)
     stride: tl.constexpr = HEADS * CHANNELS
-    head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, None, :, None]
-    channel = piece * WIDTH + tl.arange(0, WIDTH)[None, None, None, :]
-    column, inside = head * CHANNELS + channel, (head < HEADS) & (channel < CHANNELS)
-    at = row[:, None, None, None] * stride + column
-    present = inside & exists[:, None, None, None]
+    head, column, inside = columns(tl.program_id(1), piece, HEADS, CHANNELS, GROUP, WIDTH)
+    at = row[:, None, None] * stride + column
+    present = inside & exists[:, None, None]
     factor = tl.full([], carry, FLOAT)
 
-    total = tl.zeros([ROWS, EDGES, GROUP, WIDTH], FLOAT)
-    e = begin[:, None, None, None] + tl.arange(0, EDGES)[None, :, None, None]
-    stop = end[:, None, None, None]
+    total = tl.zeros([ROWS, EDGES, GROUP * WIDTH], FLOAT)
+    e = begin[:, None, None] + tl.arange(0, EDGES)[None, :, None]
+    stop = end[:, None, None]
     left = tl.max(end - begin)
     if not MERGE:
         node = tl.load(target + e, e < stop, 0)
@@ -165,9 +171,9 @@ def _hop_backward(
             if keys is not None:
                 keep = kept(position, keys, key, threshold).to(FLOAT)
                 weight *= keep
-            total += incoming.to(FLOAT) * weight
+            total += incoming.to(FLOAT) * _spread(weight, ROWS, EDGES, GROUP, WIDTH)
             if grad_weights is not None:
-                product = tl.sum(incoming.to(FLOAT) * own, 3, keep_dims=True)
+                product = tl.sum(tl.reshape(incoming.to(FLOAT) * own, ROWS, EDGES, GROUP, WIDTH), 3)
                 if keys is not None:
                     product *= keep
                 tl.store(grad_weights + position, pull + product, weighted)
@@ -175,7 +181,7 @@ def _hop_backward(
         left -= EDGES
     result = tl.sum(total, 1, keep_dims=True)
 
-    segment = partial[:, None, None, None]
+    segment = partial[:, None, None]
     if not MERGE:
         tl.store(partials + segment * stride + column, result, inside & (segment >= 0))
     whole = present & (segment < 0)
@@ -206,6 +212,6 @@ def hop_backward(
         grad_state, grad_value, grad_weights, carry * mask.scale, restart, gain, *mask[1:],
     )  # fmt: skip
     options = value_started, signed, restart != 0, PRECISIONS[weights.dtype]
-    for grid, *where, constants, warps in _launches("backward", rows, heads, channels):
+    for grid, *where, constants, warps in _launches(rows, heads, channels):
         started = grad_weights is not None and (weights_started or where[-1] > 0)
         _hop_backward(grid, (*where, *args), (started, *options, *constants), warps)

@@ -1,12 +1,12 @@
 """Launching a Triton kernel with little work on the host, and the shapes of its blocks."""
 
 from collections.abc import Callable
+from inspect import signature
 from typing import Any
 
 import torch
 import triton
 import triton.language as tl
-from torch import Tensor
 
 from pyg_magna.graph import Rows
 
@@ -21,12 +21,14 @@ class Kernel:
     A tensor argument that is None compiles the code that uses it away.
 
     Scalars are annotated with their type and never specialised on, so a variant is fixed by the
-    constants and by the pointers' types and alignment. Finding it here takes a third of the time
-    that Triton's own launch path does, and on small graphs the host is the limit.
+    constants and by the pointers' types and alignment. Finding it here is quicker than Triton's
+    own launch path, and on small graphs the host is the limit.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
-        scalars = [name for name, kind in body.__annotations__.items() if isinstance(kind, tl.dtype)]
+        kinds = {name: param.annotation for name, param in signature(body).parameters.items()}
+        scalars = [name for name, kind in kinds.items() if isinstance(kind, tl.dtype)]
+        self.pointers = [k for k, kind in enumerate(kinds.values()) if kind is tl.tensor]
         self.function = triton.jit(body, do_not_specialize=scalars)
         self.variants: dict[tuple, Any] = {}
 
@@ -37,19 +39,24 @@ class Kernel:
             self.function[grid](*args, *constants)
             return
         device = args[0].get_device()
-        if device != torch.cuda.current_device():
+        if device != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
                 return self(grid, args, constants, warps)
-        kinds = [
-            (arg.dtype, arg.data_ptr() % 16 == 0) if isinstance(arg, Tensor) else arg is None
-            for arg in args
-        ]
-        key = device, warps, constants, *kinds
-        compiled = self.variants.get(key)
+        # Triton would ask the driver about every tensor, but takes a bare address on trust.
+        plain, key = list(args), [device, warps, constants]
+        for position in self.pointers:
+            if (tensor := args[position]) is None:
+                key.append(None)
+            else:
+                plain[position] = address = tensor.data_ptr()
+                key += tensor.dtype, address % 16 == 0
+        compiled = self.variants.get(tuple(key))
         if compiled is None:
-            self.variants[key] = self.function[grid](*args, *constants, num_warps=warps, enable_fp_fusion=True)
+            options = {"num_warps": warps, "enable_fp_fusion": True}
+            self.variants[tuple(key)] = self.function[grid](*args, *constants, **options)
         else:
-            compiled[(*grid, 1)](*args, *constants)
+            stream = torch._C._cuda_getCurrentRawStream(device)
+            compiled[(*grid, 1)](*plain, *constants, stream=stream)
 
 
 def power_of_two(size: int) -> int:
@@ -75,3 +82,18 @@ def read_tasks(tasks: tl.tensor, count: tl.tensor, ROWS: tl.constexpr):  # type:
     end = tl.load(tasks + 4 * task + 2, exists, 0)
     partial = tl.load(tasks + 4 * task + 3, exists, -1).to(tl.int64)
     return exists, row, begin, end, partial
+
+
+@triton.jit
+def columns(  # type: ignore[no-untyped-def]
+    group: tl.tensor, piece: tl.tensor, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
+    GROUP: tl.constexpr, WIDTH: tl.constexpr,
+):  # fmt: skip
+    """A group's heads, the columns of one piece of their channels, and which columns exist.
+
+    Heads and channels share one axis, so that every Triton version lays a warp along a row.
+    """
+    lane = tl.arange(0, GROUP * WIDTH)
+    head, channel = group * GROUP + lane // WIDTH, piece * WIDTH + lane % WIDTH
+    inside = (head < HEADS) & (channel < CHANNELS)
+    return group * GROUP + tl.arange(0, GROUP), head * CHANNELS + channel, inside

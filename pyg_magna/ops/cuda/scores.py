@@ -1,10 +1,12 @@
 """One number per row and head: ``att . x``, or ``att . tanh(x)``."""
 
+from collections.abc import Sequence
+
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from pyg_magna.ops.cuda.launch import PRECISIONS, Kernel, blocks, power_of_two
+from pyg_magna.ops.cuda.launch import PRECISIONS, Kernel, blocks, columns, power_of_two
 
 _TILE = 2048
 _PARTIALS = 1024  # At most this many partial sums of the gradient of `att`.
@@ -22,23 +24,26 @@ def _tanh(x: tl.tensor):  # type: ignore[no-untyped-def]
 
 @Kernel
 def _scores(
-    x: tl.tensor, att: tl.tensor, out: tl.tensor, rows: tl.int32,
+    x: tl.tensor, att: tl.tensor, att2: tl.tensor, out: tl.tensor, out2: tl.tensor, rows: tl.int32,
     SQUASH: tl.constexpr, FLOAT: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
-    head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, :]
-    total = tl.zeros([ROWS, GROUP, WIDTH], FLOAT)
-    for first in range(0, CHANNELS, WIDTH):
-        channel = first + tl.arange(0, WIDTH)[None, None, :]
-        column = head[:, :, None] * CHANNELS + channel
-        inside = (head[:, :, None] < HEADS) & (channel < CHANNELS)
-        at = row[:, :, None] * (HEADS * CHANNELS) + column
-        feature = tl.load(x + at, inside & (row[:, :, None] < rows), 0).to(FLOAT)
+    total = tl.zeros([ROWS, GROUP * WIDTH], FLOAT)
+    total2 = total
+    for piece in range((CHANNELS + WIDTH - 1) // WIDTH):
+        _, column, inside = columns(tl.program_id(1), piece, HEADS, CHANNELS, GROUP, WIDTH)
+        feature = tl.load(x + row * (HEADS * CHANNELS) + column, inside & (row < rows), 0).to(FLOAT)
         if SQUASH:
             feature = _tanh(feature)
         total += feature * tl.load(att + column, inside, 0).to(FLOAT)
-    tl.store(out + row * HEADS + head, tl.sum(total, 2), (row < rows) & (head < HEADS))
+        if att2 is not None:
+            total2 += feature * tl.load(att2 + column, inside, 0).to(FLOAT)
+    head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)
+    at, present = row * HEADS + head, (row < rows) & (head < HEADS)
+    tl.store(out + at, tl.sum(tl.reshape(total, ROWS, GROUP, WIDTH), 2), present)
+    if att2 is not None:
+        tl.store(out2 + at, tl.sum(tl.reshape(total2, ROWS, GROUP, WIDTH), 2), present)
 
 
 def _tile(heads: int, channels: int) -> tuple[int, int, int]:
@@ -47,52 +52,69 @@ def _tile(heads: int, channels: int) -> tuple[int, int, int]:
     return _TILE // (group * width), group, width
 
 
-def scores(x: Tensor, att: Tensor, squash: bool, out: Tensor) -> None:
+def scores(x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> None:
     rows, heads, channels = x.shape
     tile = _tile(heads, channels)
     grid = blocks(rows, tile[0]), blocks(heads, tile[1])
-    _scores(grid, (x, att, out, rows), (squash, PRECISIONS[out.dtype], heads, channels, *tile), 4)
+    args = x, *(*atts, None)[:2], *(*outs, None)[:2], rows
+    _scores(grid, args, (squash, PRECISIONS[outs[0].dtype], heads, channels, *tile), 4)
+
+
+@triton.jit
+def _spread(per_head: tl.tensor, ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
+    return tl.reshape(tl.broadcast_to(per_head[:, :, None], ROWS, GROUP, WIDTH), ROWS, GROUP * WIDTH)
 
 
 @Kernel
 def _scores_backward(
-    x: tl.tensor, att: tl.tensor, grad: tl.tensor, grad_x: tl.tensor, partial: tl.tensor, rows: tl.int32,
+    x: tl.tensor, att: tl.tensor, att2: tl.tensor, grad: tl.tensor, grad2: tl.tensor,
+    grad_x: tl.tensor, partial: tl.tensor, rows: tl.int32,
     SQUASH: tl.constexpr, ACCUMULATE: tl.constexpr, FLOAT: tl.constexpr,
     HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     pieces: tl.constexpr = (CHANNELS + WIDTH - 1) // WIDTH
-    head = tl.program_id(1) // pieces * GROUP + tl.arange(0, GROUP)[None, :, None]
-    channel = tl.program_id(1) % pieces * WIDTH + tl.arange(0, WIDTH)[None, None, :]
-    column, inside = head * CHANNELS + channel, (head < HEADS) & (channel < CHANNELS)
-    vector = tl.load(att + column, inside, 0).to(FLOAT)
-    total = tl.zeros([ROWS, GROUP, WIDTH], FLOAT)
+    group, piece = tl.program_id(1) // pieces, tl.program_id(1) % pieces
+    head, column, inside = columns(group, piece, HEADS, CHANNELS, GROUP, WIDTH)
+    total = tl.zeros([ROWS, GROUP * WIDTH], FLOAT)
+    total2 = total
     first = tl.program_id(0).to(tl.int64) * ROWS
     while first < rows:
-        row = first + tl.arange(0, ROWS)[:, None, None]
+        row = first + tl.arange(0, ROWS)[:, None]
         at, live = row * (HEADS * CHANNELS) + column, inside & (row < rows)
-        incoming = tl.load(grad + row * HEADS + head, (row < rows) & (head < HEADS), 0)
+        score, present = row * HEADS + head, (row < rows) & (head < HEADS)
         feature = tl.load(x + at, live, 0).to(FLOAT)
-        outgoing = incoming * vector
         if SQUASH:
             feature = _tanh(feature)
+        incoming = _spread(tl.load(grad + score, present, 0), ROWS, GROUP, WIDTH)
+        outgoing = incoming * tl.load(att + column, inside, 0).to(FLOAT)
+        total += incoming * feature
+        if att2 is not None:
+            incoming = _spread(tl.load(grad2 + score, present, 0), ROWS, GROUP, WIDTH)
+            outgoing += incoming * tl.load(att2 + column, inside, 0).to(FLOAT)
+            total2 += incoming * feature
+        if SQUASH:
             outgoing *= 1 - feature * feature
         if ACCUMULATE:
             outgoing += tl.load(grad_x + at, live, 0).to(FLOAT)
         tl.store(grad_x + at, outgoing, live)
-        total += incoming * feature
         first += tl.num_programs(0) * ROWS
-    at_partial = tl.program_id(0).to(tl.int64) * (HEADS * CHANNELS) + column
-    tl.store(partial + at_partial, tl.sum(total, 0, keep_dims=True), inside)
+    stride: tl.constexpr = HEADS * CHANNELS
+    summed = partial + tl.program_id(0).to(tl.int64) * (stride if att2 is None else 2 * stride)
+    tl.store(summed + column, tl.sum(total, 0), inside)
+    if att2 is not None:
+        tl.store(summed + stride + column, tl.sum(total2, 0), inside)
 
 
 def scores_backward(
-    x: Tensor, att: Tensor, squash: bool, grad: Tensor, grad_x: Tensor, accumulate: bool
-) -> Tensor:
+    x: Tensor, atts: list[Tensor], squash: bool, grads: list[Tensor], grad_x: Tensor,
+    accumulate: bool,
+) -> Sequence[Tensor]:  # fmt: skip
     rows, heads, channels = x.shape
     tile = _tile(heads, channels)
     grid = min(blocks(rows, tile[0]), _PARTIALS), blocks(heads, tile[1]) * blocks(channels, tile[2])
-    partial = grad.new_empty(grid[0], heads, channels)
-    constants = squash, accumulate, PRECISIONS[grad.dtype], heads, channels, *tile
-    _scores_backward(grid, (x, att, grad, grad_x, partial, rows), constants, 4)
-    return partial.sum(0)
+    partial = grads[0].new_empty(grid[0], len(atts), 1, heads, channels)
+    args = x, *(*atts, None)[:2], *(*grads, None)[:2], grad_x, partial, rows
+    constants = squash, accumulate, PRECISIONS[partial.dtype], heads, channels, *tile
+    _scores_backward(grid, args, constants, 4)
+    return partial.sum(0).unbind()

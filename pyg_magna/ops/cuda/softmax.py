@@ -21,23 +21,20 @@ from pyg_magna.ops.cuda.launch import (
     read_tasks,
 )
 
-TUNE = {"softmax": (256, 8, 1)}
-
 
 @cache
-def _shapes(heads: int) -> list[tuple[tuple[int, ...], int]]:
-    numbers, edges, warps = TUNE["softmax"]
-    group = min(power_of_two(heads), 16)
-    rows = max(1, numbers // (edges * group))
-    return [((rows, edges, group), warps), ((1, 1024 // group, group), 4)]
+def _shapes(heads: int, sparse: bool) -> list[tuple[tuple[int, ...], int]]:
+    """The block and the warps of the main launch, then of the merge. Measured best on an H100."""
+    group, edges = min(power_of_two(heads), 16), 8 if sparse else 32
+    return [((max(1, 128 // (edges * group)), edges, group), 1), ((1, 1024 // group, group), 4)]
 
 
 def _launches(rows: Rows, like: Tensor) -> Iterator[tuple]:
     """Grid, tasks with their count, constants and warps: the main launch, then any merge."""
-    heads = like.size(1)
+    slots, heads = like.shape
     passes = [(rows.tasks, num_tasks(rows)), (rows.hubs, rows.num_hubs)][: 1 + (rows.num_hubs > 0)]
     for merges, (tasks, count) in enumerate(passes):
-        block, warps = _shapes(heads)[merges]
+        block, warps = _shapes(heads, slots < 8 * rows.size)[merges]
         grid = blocks(count, block[0]), blocks(heads, block[2])
         yield grid, (tasks, count), (bool(merges), PRECISIONS[like.dtype], heads, *block), warps
 
@@ -223,7 +220,7 @@ def softmax(
         _softmax(grid, (*tasks, *args), (False, *constants), warps)
     if rows.num_hubs:
         grid, _, constants, warps = launches[0]
-        grid = blocks(rows.num_segments, _shapes(heads)[0][0][0]), grid[1]
+        grid = blocks(rows.num_segments, constants[-3]), grid[1]
         _softmax(grid, (rows.tasks, rows.num_segments, *args), (True, *constants), warps)
 
 
