@@ -2,12 +2,16 @@
 
 import gc
 import json
+import os
 
 import torch
 
 from benchmarks import graphs, harness, peers
 from benchmarks.harness import Case
 from pyg_magna import backend
+
+# Without this, fragmentation keeps PyG from the largest graph that it can just hold.
+os.environ.setdefault("PYTORCH_CUDA_ALLOC_CONF", "expandable_segments:True")
 
 CASES = {
     "cpu": [

@@ -46,15 +46,15 @@ def assert_close(actual, expected, tolerance=None, name="output"):
         assert error <= tolerance, f"{name}: error {error:.3g}"
 
 
-def assert_same_function(actual, expected, inputs, expected_inputs=None, tolerance=None):
+def assert_same_function(actual, expected, inputs, expected_inputs=None, tolerance=None, retain=False):
     """Equal outputs, and equal gradients for each of the named inputs."""
     tolerance = tolerance or TOLERANCES[actual.dtype]
     assert_close(actual, expected, tolerance)
     seed = torch.randn(actual.shape).to(actual)
     others = [(expected_inputs or inputs)[name] for name in inputs]
-    found = torch.autograd.grad(actual, list(inputs.values()), seed, retain_graph=True)
+    found = torch.autograd.grad(actual, list(inputs.values()), seed, retain_graph=retain)
     wanted = torch.autograd.grad(
-        expected, others, seed.to(expected), retain_graph=True, materialize_grads=True
+        expected, others, seed.to(expected), retain_graph=retain, materialize_grads=True
     )
     for name, a, b in zip(inputs, found, wanted, strict=True):
         assert_close(a, b, 3 * tolerance, f"gradient of {name}")

@@ -1,6 +1,5 @@
 """What the subclasses of PyG's own layers share: PyG's reading of the graph, and of the result."""
 
-import copy
 from typing import Any, NamedTuple
 
 import torch
@@ -58,7 +57,7 @@ class StockGraph(NamedTuple):
             return EdgeIndex(self.adj.as_tensor(), sparse_size=self.adj.sparse_size())
         return self.adj
 
-    def settled(self, conv: Any, returns_attention: bool) -> "StockGraph":
+    def settled(self, returns_attention: bool) -> "StockGraph":
         """Lets PyG add a sparse matrix's loops, where the order that it gives them would show."""
         adj = self.adj
         if is_edge_list(adj) or self.loops == "none":
@@ -66,16 +65,14 @@ class StockGraph(NamedTuple):
         unmerged = isinstance(adj, Tensor) and adj.is_sparse and not adj.is_coalesced()
         if not (returns_attention or unmerged):
             return self
-        if self.attr is not None and (isinstance(adj, SparseTensor) or adj.dense_dim() == 0):
+        if self.attr is not None:
             raise NotImplementedError(
-                "A sparse 'edge_index' cannot take both 'edge_attr' and 'add_self_loops' here"
+                "With 'edge_attr' and 'add_self_loops', a sparse 'edge_index' must be coalesced and "
+                "cannot return attention weights"
             )
         if isinstance(adj, SparseTensor):
             return self._replace(adj=torch_sparse.set_diag(adj), loops="none")
-        fill_value = getattr(conv, "fill_value", None)
-        adj = add_self_loops(remove_self_loops(adj)[0], fill_value=fill_value)[0]
-        attr = None if self.attr is None else sparse_edge_attr(adj)
-        return self._replace(adj=adj, loops="none", attr=attr)
+        return self._replace(adj=add_self_loops(remove_self_loops(adj)[0])[0], loops="none")
 
     def attention(self, alpha: Tensor) -> Any:
         """The slots' weights in PyG's order and form."""
@@ -83,7 +80,7 @@ class StockGraph(NamedTuple):
         if isinstance(adj, SparseTensor):
             return adj.set_value(alpha, layout="coo")
         if not is_edge_list(adj):
-            return set_sparse_value(adj._coalesced_(True) if adj.is_sparse else adj, alpha), alpha
+            return set_sparse_value(adj, alpha), alpha
         if self.loops == "none":
             return adj, alpha
         edge_index = add_self_loops(adj, num_nodes=min(self.size))[0]
@@ -125,22 +122,3 @@ class DropIn(Fused):
         if isinstance(result, SparseTensor) or result.is_floating_point():
             return result.to(dtype)
         return result
-
-    def __prepare_scriptable__(self) -> torch.nn.Module:
-        """TorchScript cannot call the kernels, so it gets PyG's layer on the same parameters."""
-        if not type(self).__module__.startswith("pyg_magna."):
-            return self
-        stock = copy.copy(self)
-        stock.__class__ = type(self).__bases__[-1]
-        rebind(stock)
-        return stock
-
-
-def rebind(conv: Any) -> None:
-    """Bring PyG's generated code up to date after a layer's class has changed."""
-    conv.inspector = copy.copy(conv.inspector)
-    conv.inspector._cls, conv.inspector._source_dict = type(conv), {}
-    conv._set_jittable_templates()
-    stale = getattr(conv.__dict__.get("propagate"), "__module__", "")
-    if stale.endswith("_propagate"):
-        del conv.propagate

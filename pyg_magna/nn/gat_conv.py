@@ -50,7 +50,7 @@ class GATConv(DropIn, torch_geometric.nn.GATConv):
         if x_dst is not None and (x_dst is not x_src or lin_dst is not lin_src):
             query = project(lin_dst, x_dst).unflatten(1, shape)
 
-        edges = edges.settled(self, bool(return_attention_weights))
+        edges = edges.settled(bool(return_attention_weights))
         graph = prepare(edges.adj, *edges.size, edges.loops)
         edge_score = None if edges.attr is None else self._edge_scores(edges, graph)
         att_dst = None if x_dst is None else self.att_dst

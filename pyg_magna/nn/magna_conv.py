@@ -86,5 +86,5 @@ class MAGNAConv(FusedDiffusion):
     __doc__ = definition.MAGNAConv.__doc__
 
     # PyG reads these from the source of the first class with this name:
-    # edge_updater_type: (alpha: OptPairTensor, alpha_rel: OptTensor, mask: OptTensor)
-    # propagate_type: (x: OptPairTensor, alpha: Tensor, used: Tensor)
+    # edge_updater_type: (key: Tensor, query: Tensor, relation: OptTensor, mask: OptTensor)
+    # propagate_type: (x: Tensor, alpha: Tensor, used: Tensor)

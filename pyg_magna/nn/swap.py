@@ -1,10 +1,9 @@
 """Swapping PyG's attention layers for ours inside an existing model."""
 
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 
-from pyg_magna.nn.drop_in import rebind
 from pyg_magna.nn.gat_conv import GATConv
 
 Model = TypeVar("Model", bound=torch.nn.Module)
@@ -21,5 +20,14 @@ def accelerate(model: Model) -> Model:
     for module in model.modules():
         if type(module) in _REPLACEMENTS:
             module.__class__ = _REPLACEMENTS[type(module)]
-            rebind(module)
+            _rebind(module)
     return model
+
+
+def _rebind(conv: Any) -> None:
+    """Bring PyG's generated code up to date with the layer's new class."""
+    conv.inspector._cls, conv.inspector._source_dict = type(conv), {}
+    conv._set_jittable_templates()
+    # Explaining leaves the old class's generated method on the instance.
+    if getattr(conv.__dict__.get("propagate"), "__module__", "").endswith("_propagate"):
+        del conv.propagate

@@ -50,24 +50,27 @@ def project(lin: torch.nn.Module, x: Tensor) -> Tensor:
     ):
         return lin(x)
     if x.layout == torch.strided:
-        return _convolve(x, weight, bias) if _suits_onednn(x, weight) else lin(x)
+        return linear(x, weight, bias)
     if x.requires_grad or x.layout not in (torch.sparse_coo, torch.sparse_csr) or x.dense_dim():
         return lin(x)
     out = _sparse_product(x, weight)
     return out if bias is None else out + bias
 
 
-def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    return (
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """``F.linear`` for a matrix ``x``.
+
+    A large fp32 product on the CPU runs as a 1x1 convolution, which torch gives to oneDNN. On AMD
+    processors that is twice as fast as MKL.
+    """
+    if not (
         _HAS_ONEDNN
+        and x.is_cpu
         and x.dtype == torch.float32
         and x.size(0) * weight.numel() >= _ONEDNN_PRODUCTS
         and min(weight.shape) >= _ONEDNN_WIDTH
-    )
-
-
-def _convolve(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """The product as a 1x1 convolution, which torch gives to oneDNN: twice MKL's speed on AMD."""
+    ):
+        return F.linear(x, weight, bias)
     image = x.contiguous().view(1, -1, 1, x.size(1)).permute(0, 3, 1, 2)
     # A dilation changes nothing here, but without it torch leaves oneDNN out on one thread.
     out = F.conv2d(image, weight[:, :, None, None], bias, dilation=2)

@@ -46,7 +46,7 @@ def test_kernels_and_plain_version_share_their_masks(make_graph, device):
     problem = Problem(operands, EVERYTHING, graph, None, keys)
     out, weights, by_source, _ = torch.ops.pyg_magna.propagate(*problem.flatten(), True)
     expected, expected_weights = plain_propagate(problem, by_source)
-    assert_same_function(out, expected, operands._asdict())
+    assert_same_function(out, expected, operands._asdict(), retain=True)
     assert_same_function(weights, expected_weights, operands._asdict())
 
 

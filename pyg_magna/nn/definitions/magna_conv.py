@@ -271,13 +271,9 @@ class MAGNAConv(MessagePassing):
         if edges.mask is not None:
             mask = F.pad(edges.mask, (0, used.size(0) - edges.mask.size(0)), value=True)[used]
 
-        # edge_updater_type: (alpha: OptPairTensor, alpha_rel: OptTensor, mask: OptTensor)
+        # edge_updater_type: (key: Tensor, query: Tensor, relation: OptTensor, mask: OptTensor)
         alpha = self.edge_updater(
-            edge_index,
-            alpha=self._by_flow(alpha_src, alpha_dst),
-            alpha_rel=alpha_rel,
-            mask=mask,
-            size=size,
+            edge_index, key=alpha_src, query=alpha_dst, relation=alpha_rel, mask=mask, size=size
         )
 
         carry, gains = self._recurrence(edges.bipartite)
@@ -285,9 +281,8 @@ class MAGNAConv(MessagePassing):
         out = gains[0] * value
         for gain in gains[1:]:
             dropped = F.dropout(alpha, self.dropout, self.training)
-            x = self._by_flow(out, None)
-            # propagate_type: (x: OptPairTensor, alpha: Tensor, used: Tensor)
-            out = self.propagate(edge_index, x=x, alpha=dropped, used=used, size=size)
+            # propagate_type: (x: Tensor, alpha: Tensor, used: Tensor)
+            out = self.propagate(edge_index, x=out, alpha=dropped, used=used, size=size)
             if not edges.bipartite:
                 out = F.dropout(carry * out + gain * value, self.hop_dropout, self.training)
         if self.K == 0:  # Adds nothing, but gives every parameter a gradient.
@@ -296,14 +291,14 @@ class MAGNAConv(MessagePassing):
 
     def edge_update(
         self,
-        alpha_j: Tensor,
-        alpha_i: Tensor,
-        alpha_rel: OptTensor,
+        key_j: Tensor,
+        query_i: Tensor,
+        relation: OptTensor,
         mask: OptTensor,
         index: Tensor,
         dim_size: int,
     ) -> Tensor:
-        score = alpha_j + alpha_i if alpha_rel is None else alpha_j + alpha_i + alpha_rel
+        score = key_j + query_i if relation is None else key_j + query_i + relation
         score = F.leaky_relu(score, self.negative_slope)
         if mask is not None:
             score = score.masked_fill(~mask.unsqueeze(1), -math.inf)

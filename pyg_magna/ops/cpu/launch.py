@@ -24,7 +24,7 @@ Pointer = Annotated[Any, "A tensor's data, or None, which compiles the code that
 Vector = Annotated[Any, "A value of type Lanes. As a kernel's argument, a Tile."]
 
 PARALLEL_WORK = 1 << 15  # Fewer numbers than this take less time than waking a thread.
-CHUNKS_PER_THREAD = 32
+_CHUNKS = 16  # Per thread.
 
 _ELEMENTS = {
     torch.float32: types.float32,
@@ -36,7 +36,10 @@ _ELEMENTS = {
 }
 _POINTER_TYPES = types.CPointer, types.NoneType
 _SCALARS = {float: types.float64, int: types.int64, bool: types.int64}
-_HEADER = 3  # A launch's frame: next item, item count and chunk size, then pointers, then scalars.
+# A launch's frame holds this header, the pointers, the scalars, and from _CURSORS on each thread's
+# count of claimed chunks, a cache line apart.
+_ARRIVALS, _ITEMS, _CHUNK, _THREADS, _HEADER = range(5)
+_CURSORS, _LINE = 64, 8
 
 inline = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
 
@@ -52,8 +55,9 @@ class Tile(NamedTuple):
 class Kernel:
     """Decorates ``body(start, stop, *args)``, which handles the items in ``range(start, stop)``.
 
-    Threads claim chunks of items as they become free. Each output element belongs to one item, so
-    the result does not depend on who claims what.
+    Each thread starts on its own part of the items, which is still in its cache from the last
+    launch, and then helps with the others'. Each output element belongs to one item, so the result
+    does not depend on who does what.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
@@ -65,7 +69,6 @@ class Kernel:
         self.scalars = itemgetter(0, *scalars)  # The extra first item keeps the result a tuple.
         layout = "".join("d" if self.kinds[k] is float else "q" for k in self.pointers + scalars)
         self.pack = struct.Struct("q" * _HEADER + layout).pack_into
-        self.frame = ctypes.c_int64 * (_HEADER + len(layout))
         self.variants: dict[tuple, tuple[Any, Any]] = {}
 
     def __call__(self, items: int, work: int, *args: Any) -> None:
@@ -77,10 +80,10 @@ class Kernel:
         if key not in self.variants:
             self.variants[key] = _compile(self.body, list(map(_numba_type, self.kinds, args)))
         count = min(torch.get_num_threads(), items, 1 + work // PARALLEL_WORK)
-        chunk = items if count == 1 else -(-items // (count * CHUNKS_PER_THREAD))
+        chunk = -(-items // (count * _CHUNKS))
         addresses = [0 if x is None else x.data_ptr() for x in tensors]
-        frame = self.frame()
-        self.pack(frame, 0, 0, items, chunk, *addresses, *self.scalars(args)[1:])
+        frame = (ctypes.c_int64 * (_CURSORS + count * _LINE))()
+        self.pack(frame, 0, 0, items, chunk, count, *addresses, *self.scalars(args)[1:])
         threads.run(self.variants[key][1], frame, count)
 
 
@@ -92,10 +95,10 @@ def _numba_type(kind: Any, arg: Any) -> types.Type:
     return _SCALARS[kind]
 
 
-@primitive(lambda frame: types.int64)
-def _claim(e: Emit, frame: ir.Value) -> ir.Value:
-    chunk = e.builder.load(e.builder.gep(frame, [ir.IntType(32)(2)]))
-    return e.builder.atomic_rmw("add", frame, chunk, "monotonic")
+@primitive(lambda frame, position: types.int64)
+def _take_number(e: Emit, frame: ir.Value, position: ir.Value) -> ir.Value:
+    counter = e.builder.gep(frame, [position])
+    return e.builder.atomic_rmw("add", counter, ir.IntType(64)(1), "monotonic")
 
 
 @primitive(lambda frame, signature: signature.instance_type)
@@ -138,7 +141,13 @@ _SIGNATURE: Any = None
 
 def _entry(frame: Pointer) -> None:
     """What each thread runs. Every variant is a copy with its own ``_BODY`` and ``_SIGNATURE``."""
-    start = _claim(frame)
-    while start < frame[1]:
-        _BODY(start, min(start + frame[2], frame[1]), *_arguments(frame, _SIGNATURE))
-        start = _claim(frame)
+    items, chunk, threads = frame[_ITEMS], frame[_CHUNK], frame[_THREADS]
+    own = _take_number(frame, _ARRIVALS)
+    for turn in range(own, own + threads):
+        part = turn if turn < threads else turn - threads
+        while True:
+            taken = _take_number(frame, _CURSORS + part * _LINE)
+            start = (part * _CHUNKS + taken) * chunk
+            if taken >= _CHUNKS or start >= items:
+                break
+            _BODY(start, min(start + chunk, items), *_arguments(frame, _SIGNATURE))

@@ -1,0 +1,3 @@
+from pyg_magna.cli import main
+
+main()

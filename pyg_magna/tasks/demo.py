@@ -1,0 +1,41 @@
+"""A generated task that only a long reach can solve."""
+
+import torch
+import torch.nn.functional as F
+from torch_geometric.data import Data
+from torch_geometric.utils import to_undirected
+
+from pyg_magna.tasks.run import train
+
+CHAINS, LENGTH, CLASSES = 200, 7, 4
+
+
+def chains() -> Data:
+    """Paths whose nodes all share a class that only the first node's features show."""
+    generator = torch.Generator().manual_seed(0)
+    node = torch.arange(CHAINS * LENGTH)
+    chain, distance = node // LENGTH, node % LENGTH
+    y = torch.randint(CLASSES, (CHAINS,), generator=generator)[chain]
+    x = F.one_hot(y.where(distance == 0, CLASSES), CLASSES + 1).float()
+    edge_index = to_undirected(torch.stack([node - 1, node])[:, distance > 0])
+    masks = {"train_mask": chain % 4 < 2, "val_mask": chain % 4 == 2, "test_mask": chain % 4 == 3}
+    return Data(x, edge_index, y=y, distance=distance, **masks)
+
+
+def demo() -> None:
+    data = chains()
+    print(
+        f"Generated data: {CHAINS} chains of {LENGTH} nodes. Each chain has one of {CLASSES} classes,"
+        "\nwhich only its first node shows. The first run also compiles the kernels.\n"
+    )
+    print(f"{'Test accuracy by distance':<28}{''.join(f'{d:>6}' for d in range(LENGTH))}   all")
+    for label, model, options in (
+        ("GAT, 2 layers", "gat", {"dropout": 0.0}),
+        ("MAGNA, 2 blocks of 6 hops", "magna", {"dropout": 0.0, "num_layers": 2, "K": 6, "norm": True}),
+    ):
+        settings = {"options": options, "epochs": 200, "lr": 0.01, "input_dropout": 0.0}
+        run = train(data, model, settings=settings | {"weight_decay": 0.0, "attention_decay": 0.0})
+        right = run.models[0](data.x, data.edge_index).argmax(1) == data.y
+        shares = [right[data.test_mask & (data.distance == d)].float().mean() for d in range(LENGTH)]
+        shares.append(run.result["test"]["accuracy"]["mean"])
+        print(f"{label:<28}{''.join(f'{share:>6.0%}' for share in shares)}")

@@ -1,0 +1,79 @@
+"""A DistMult decoder, alone or on a MAGNA encoder."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import Parameter
+
+from pyg_magna.nn import MAGNABlock
+from pyg_magna.ops.dropout import dropout
+from pyg_magna.ops.projection import project
+
+
+class DistMult(torch.nn.Module):
+    """Scores ``(h, r, t)`` as ``sum(h * r * t)``. ``num_relations`` includes the inverses."""
+
+    def __init__(
+        self, num_entities: int, num_relations: int, channels: int = 128,
+        entity_dropout: float = 0.0, relation_dropout: float = 0.0, init_std: float = 0.1,
+    ) -> None:  # fmt: skip
+        super().__init__()
+        if channels < 1 or not (0 <= entity_dropout <= 1 and 0 <= relation_dropout <= 1):
+            raise ValueError("'channels' must be 1 or more, and dropouts must lie in [0, 1]")
+        self.entity_dropout, self.relation_dropout = entity_dropout, relation_dropout
+        self.entity = Parameter(init_std * torch.randn(num_entities, channels))
+        self.relation = Parameter(init_std * torch.randn(num_relations, channels))
+
+    def encode(self, edge_index: Tensor, edge_type: Tensor, edge_mask: Tensor | None) -> Tensor:
+        return self.entity
+
+    def ask(self, entities: Tensor, queries: Tensor) -> Tensor:
+        """A vector per ``(head, relation)``, whose product with an entity's is the score."""
+        head = dropout(entities.index_select(0, queries[:, 0]), self.entity_dropout, self.training)
+        relation = self.relation.index_select(0, queries[:, 1])
+        return head * dropout(relation, self.relation_dropout, self.training)
+
+    def forward(
+        self, queries: Tensor, edge_index: Tensor, edge_type: Tensor, edge_mask: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """The vectors of the queries and of all entities."""
+        entities = self.encode(edge_index, edge_type, edge_mask)
+        return self.ask(entities, queries), dropout(entities, self.entity_dropout, self.training)
+
+
+class MAGNADistMult(DistMult):
+    """Entities pass through relation-aware MAGNA blocks first. Further options are the blocks'."""
+
+    def __init__(
+        self, num_entities: int, num_relations: int, channels: int = 128,
+        entity_dropout: float = 0.0, relation_dropout: float = 0.0, init_std: float = 0.1,
+        num_layers: int = 1, embedding_channels: int | None = None, rel_channels: int = 32,
+        embedding_dropout: float = 0.0, **options: Any,
+    ) -> None:  # fmt: skip
+        super().__init__(num_entities, num_relations, channels, entity_dropout, relation_dropout, init_std)
+        self.embedding_dropout = embedding_dropout
+        self.lin_in = None
+        if embedding_channels is not None:
+            self.entity = Parameter(init_std * torch.randn(num_entities, embedding_channels))
+            self.lin_in = torch.nn.Linear(embedding_channels, channels)
+        self.blocks = torch.nn.ModuleList(
+            MAGNABlock(channels, num_relations=num_relations, rel_channels=rel_channels, **options)
+            for _ in range(num_layers)
+        )
+
+    def encode(self, edge_index: Tensor, edge_type: Tensor, edge_mask: Tensor | None) -> Tensor:
+        x = dropout(self.entity, self.embedding_dropout, self.training)
+        if self.lin_in is not None:
+            x = project(self.lin_in, x)
+        for block in self.blocks:
+            x = block(x, edge_index, edge_type, edge_mask=edge_mask)
+        return x
+
+
+MODELS: dict[str, Any] = {"magna": MAGNADistMult, "distmult": DistMult}
+
+
+def encoder_graph(triples: Tensor) -> tuple[Tensor, Tensor]:
+    """``edge_index`` and ``edge_type``: a triple carries its tail's features to its head."""
+    return triples[:, [2, 0]].T.contiguous(), triples[:, 1].contiguous()

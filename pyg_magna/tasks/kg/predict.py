@@ -1,0 +1,64 @@
+"""Completing a triple by name, from a run's folder."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from pyg_magna.errors import UsageError
+from pyg_magna.tasks.checkpoint import checkpoint_paths, load_checkpoint
+from pyg_magna.tasks.kg.answers import both_ways
+from pyg_magna.tasks.kg.completion import Completion
+from pyg_magna.tasks.kg.models import MODELS, encoder_graph
+from pyg_magna.tasks.names import unknown
+
+
+class Prediction(NamedTuple):
+    name: str
+    score: float
+    known: bool  # Whether the triple is among the training triples.
+
+
+def _number(kind: str, name: str, names: list[str]) -> int:
+    if name not in names:
+        raise unknown(kind, name, names)
+    return names.index(name)
+
+
+def _best_checkpoint(folder: Path) -> dict:
+    runs = [load_checkpoint(path) for path in checkpoint_paths(folder)]
+    runs = [run for run in runs if run["state"]["val"] is not None]
+    if not runs:
+        raise UsageError(f"{folder} holds no trained model; give the --out folder of a run")
+    if runs[0]["kind"] != Completion.kind:
+        raise UsageError(f"{folder} holds a node classifier, not a knowledge-graph model")
+    return max(runs, key=lambda run: run["state"]["val"][Completion.metric])
+
+
+@torch.no_grad()
+def predict(
+    run: str | Path, *, relation: str, head: str | None = None, tail: str | None = None,
+    top: int = 10, new: bool = False,
+) -> list[Prediction]:  # fmt: skip
+    """The best tails for ``head``, or heads for ``tail``, by the seed that validated best.
+
+    With ``new``, answers that the training triples already give are left out.
+    """
+    if (head is None) == (tail is None):
+        raise UsageError("give either 'head' or 'tail'")
+    stored = _best_checkpoint(Path(run))
+    names, relations = stored["entities"], stored["relations"]
+    entity = _number("entity", str(tail if head is None else head), names)
+    kind = _number("relation", relation, relations) + (len(relations) if head is None else 0)
+
+    settings = stored["identity"]["settings"]
+    with torch.random.fork_rng([]):
+        model = MODELS[settings["model"]](len(names), 2 * len(relations), **settings["options"])
+    model.load_state_dict(stored["state"]["best_model"])
+    triples, query = both_ways(stored["triples"], len(relations)), torch.tensor([[entity, kind]])
+    vector, entities = model.eval()(query, *encoder_graph(triples))
+    scores = entities @ vector[0]
+
+    known = set(triples[(triples[:, :2] == query).all(1), 2].tolist())
+    order = [k for k in scores.argsort(descending=True, stable=True).tolist() if not (new and k in known)]
+    return [Prediction(names[k], float(scores[k]), k in known) for k in order[:top]]

@@ -1,0 +1,17 @@
+"""Errors for names that are not known."""
+
+import difflib
+from collections.abc import Iterable
+
+from pyg_magna.errors import UsageError
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> UsageError:
+    """An error that lists the choices if they are few, and otherwise the closest."""
+    known = list(known)
+    if len(known) <= 20:
+        return UsageError(f"unknown {kind} {name!r}; choose from {', '.join(map(repr, known))}")
+    folded = {choice.casefold(): choice for choice in known}
+    close = [folded[match] for match in difflib.get_close_matches(name.casefold(), folded, 5, 0.5)]
+    hint = f"; close matches: {', '.join(map(repr, close))}" if close else ", and none is close"
+    return UsageError(f"unknown {kind} {name!r}{hint}")

@@ -1,0 +1,162 @@
+"""Node classification, on one graph with masks or on separate graphs."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+import torch_geometric.typing
+from torch import Tensor
+from torch_geometric.data import Batch, Data
+from torch_geometric.loader import NeighborLoader
+
+from pyg_magna.errors import UsageError
+from pyg_magna.graph import endpoints
+from pyg_magna.ops.dropout import dropout
+from pyg_magna.tasks import node_models
+from pyg_magna.tasks.recipe import Recipe
+from pyg_magna.tasks.task import Task, fingerprint
+
+SPLITS = ("train", "val", "test")
+_SPARSE_BELOW = 0.15  # Features with a smaller share of non-zeros are multiplied as CSR.
+
+
+def _clean(data: Any, recipe: Recipe) -> Data:
+    """A checked copy with only ``x``, ``edge_index`` and ``y``, on the CPU."""
+    edge_index = getattr(data, "edge_index", None)
+    if edge_index is None and "adj_t" in data:
+        edge_index = torch.stack(endpoints(data.adj_t))
+    for name, value in ("x", data.x), ("edge_index", edge_index), ("y", data.y):
+        if not isinstance(value, Tensor):
+            raise UsageError(f"the data needs a tensor '{name}'")
+    x, y = data.x.detach().cpu().to_dense().float(), data.y.cpu()
+    if x.dim() != 2 or not x.isfinite().all():
+        raise UsageError("'x' must be a matrix of finite numbers")
+    if y.dim() not in (1, 2) or len(y) != len(x):
+        raise UsageError(f"'y' must have one row per node (got shape {list(y.shape)})")
+    if recipe.normalize_features:
+        x = F.normalize(x, p=1)
+    return Data(x=x, edge_index=edge_index.cpu(), y=y.squeeze(1) if y.dim() == 2 else y)
+
+
+class Nodes(Task):
+    """``y`` holds a class per node, or a row of zeros and ones for several labels."""
+
+    kind = "nodes"
+    models = {"magna": node_models.magna, "gat": node_models.GAT}
+
+    def _describe(self, graphs: list[Data], labels: Tensor, items: int) -> None:
+        self.multi_label = labels.dim() == 2
+        whole = (labels == labels.long()) & (labels >= 0)
+        if not whole.all() or (self.multi_label and labels.max() > 1):
+            raise UsageError("'y' must hold class numbers from 0, or rows of zeros and ones")
+        classes = labels.size(1) if self.multi_label else int(labels.max()) + 1
+        self.metric = "micro_f1" if self.multi_label else "accuracy"
+        self.model_args = graphs[0].num_features, classes
+        self.num_items, self.batch_size = items, self.recipe.batch_size or items
+        self.sizes = {
+            "nodes": sum(graph.num_nodes for graph in graphs),
+            "edges": sum(graph.num_edges for graph in graphs),
+            "features": graphs[0].num_features,
+            "classes": classes,
+        }
+
+    def _logits(self, model: torch.nn.Module, graph: Data) -> Tensor:
+        x = dropout(graph.x.to(self.device), self.recipe.input_dropout, model.training)
+        return model(x, graph.edge_index.to(self.device))
+
+    def _summed_loss(self, logits: Tensor, y: Tensor) -> tuple[Tensor, int]:
+        if self.multi_label:
+            return F.binary_cross_entropy_with_logits(logits, y.to(logits), reduction="sum"), y.numel()
+        return F.cross_entropy(logits, y.to(logits.device).long(), reduction="sum"), y.numel()
+
+    def _metrics(self, logits: Tensor, y: Tensor) -> dict[str, float]:
+        loss, count = self._summed_loss(logits, y)
+        y = y.to(logits.device)
+        if self.multi_label:
+            found, true = logits > 0, y > 0
+            score = 2 * int((found & true).sum()) / max(int(found.sum() + true.sum()), 1)
+        else:
+            score = int((logits.argmax(1) == y).sum()) / count
+        return {self.metric: score, "loss": float(loss) / count}
+
+
+class MaskedNodes(Nodes):
+    """One graph, whole or through sampled neighbourhoods."""
+
+    def __init__(self, data: Data, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        graph, self.nodes = _clean(data, recipe), {}
+        for split in SPLITS:
+            mask = getattr(data, f"{split}_mask", None)
+            if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != (len(graph.x),):
+                raise UsageError(f"the data needs '{split}_mask', with one boolean per node")
+            if not mask.any():
+                raise UsageError(f"'{split}_mask' selects no node")
+            self.nodes[split] = mask.cpu().nonzero().squeeze(1)
+        labelled = torch.cat(list(self.nodes.values()))
+        if len(labelled.unique()) < len(labelled):
+            raise UsageError("'train_mask', 'val_mask' and 'test_mask' overlap")
+        self._describe([graph], graph.y[labelled], len(self.nodes["train"]))
+        self.sizes |= {split: len(nodes) for split, nodes in self.nodes.items()}
+        self.fingerprint = fingerprint(graph.x, graph.edge_index, graph.y, *self.nodes.values())
+
+        self.graph, self.loader = graph, None
+        if recipe.num_neighbors is None:
+            if graph.x.count_nonzero() < _SPARSE_BELOW * graph.x.numel():
+                graph.x = _to_csr(graph.x)
+            graph.to(device)
+        elif torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE:
+            self.loader = NeighborLoader(graph, recipe.num_neighbors)
+        else:
+            raise UsageError("'num_neighbors' needs PyG's samplers: install pyg-lib or torch_sparse")
+
+    def _node_logits(self, model: torch.nn.Module, nodes: Tensor) -> Tensor:
+        if self.loader is None:
+            return self._logits(model, self.graph)[nodes.to(self.device)]
+        return self._logits(model, self.loader(nodes))[: len(nodes)]
+
+    def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, int]:
+        nodes = self.nodes["train"][batch[share]]
+        return self._summed_loss(self._node_logits(model, nodes), self.graph.y[nodes])
+
+    @torch.no_grad()
+    def evaluate(self, model: torch.nn.Module, split: str) -> dict[str, float]:
+        nodes = self.nodes[split]
+        parts = [nodes] if self.loader is None else nodes.split(self.batch_size)
+        logits = torch.cat([self._node_logits(model, part) for part in parts])
+        return self._metrics(logits, self.graph.y[nodes])
+
+
+class InductiveNodes(Nodes):
+    """Batches of whole graphs. Training sees no graph of the other splits."""
+
+    def __init__(self, data: Mapping, recipe: Recipe, device: torch.device) -> None:
+        self.recipe, self.device = recipe, device
+        if not all(len(data.get(split, ())) for split in SPLITS):
+            raise UsageError("the data needs a list of graphs for 'train', 'val' and 'test'")
+        if recipe.num_neighbors is not None:
+            raise UsageError("'num_neighbors' applies only to one graph with masks")
+        self.graphs = {split: [_clean(graph, recipe) for graph in data[split]] for split in SPLITS}
+        graphs = [graph for split in SPLITS for graph in self.graphs[split]]
+        self._describe(graphs, torch.cat([graph.y for graph in graphs]), len(data["train"]))
+        self.sizes |= {f"{split}_graphs": len(data[split]) for split in SPLITS}
+        self.fingerprint = fingerprint(*(x for graph in graphs for _, x in graph))
+        for graph in graphs:
+            graph.to(device)
+
+    def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, int]:
+        joined = Batch.from_data_list([self.graphs["train"][k] for k in batch[share].tolist()])
+        return self._summed_loss(self._logits(model, joined), joined.y)
+
+    @torch.no_grad()
+    def evaluate(self, model: torch.nn.Module, split: str) -> dict[str, float]:
+        logits = torch.cat([self._logits(model, graph) for graph in self.graphs[split]])
+        return self._metrics(logits, torch.cat([graph.y for graph in self.graphs[split]]))
+
+
+def _to_csr(x: Tensor) -> Tensor:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
+        return x.to_sparse_csr()

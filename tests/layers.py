@@ -1,0 +1,21 @@
+"""Each layer beside what it must equal: PyG's own layer, or the plain definition."""
+
+import pytest
+import torch_geometric.nn
+
+from pyg_magna import nn
+from pyg_magna.nn.definitions import magna_conv
+from tests.support import randomise
+
+PAIRS = {
+    "gat": (nn.GATConv, torch_geometric.nn.GATConv),
+    "magna": (nn.MAGNAConv, magna_conv.MAGNAConv),
+}
+each_pair = pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
+
+
+def twins(pair, build=lambda layer: layer(4, 5, heads=3), device="cpu"):
+    """What ``build`` makes of each class, with equal parameters, in fp64."""
+    ours, plain = (randomise(build(layer)).to(device).double() for layer in pair)
+    ours.load_state_dict(plain.state_dict())
+    return ours, plain
