@@ -36,7 +36,7 @@ def hops(case, edge_index, nodes):
     def random(*shape):
         return kernels.empty(shape, torch.float, edge_index).uniform_()
 
-    state, value, grad, out = (random(nodes, case.heads, case.channels) for _ in range(4))
+    state, value, grad, out = (random(nodes, case.heads * case.channels) for _ in range(4))
     weights, grad_weights = random(slots, case.heads), random(slots, case.heads)
     rest = 0.85, 0.15, None, KEEP_ALL
     shared = slots * (state[0].nbytes + 4) + weights.nbytes + 2 * state.nbytes

@@ -5,7 +5,6 @@ state on every use, and goes when that memory is freed.
 """
 
 import weakref
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -40,7 +39,8 @@ def prepare(adj: Adj, num_sources: int, num_targets: int, loops: Loops = "none")
     """The prepared form of ``adj``, built on first sight and after every edit."""
     if torch.compiler.is_compiling() and is_edge_list(adj):
         return _traced(index_tensors(adj)[0], num_sources, num_targets, loops)
-    return _lookup_untraced(adj, num_sources, num_targets, loops)
+    lookup = _untraced_lookup if torch.compiler.is_compiling() else _lookup
+    return lookup(adj, num_sources, num_targets, loops)
 
 
 def prepare_types(edge_type: Tensor, num_types: int) -> Graph:
@@ -48,13 +48,6 @@ def prepare_types(edge_type: Tensor, num_types: int) -> Graph:
     if torch.compiler.is_compiling():
         return _traced(edge_type, 1, num_types, "none")
     return _lookup(edge_type, 1, num_types, "none")
-
-
-def _lookup_untraced(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:
-    lookup: Callable[..., Graph] = _lookup
-    if torch.compiler.is_compiling():  # A sparse matrix, which torch.compile cannot take anyway.
-        lookup = torch.compiler.disable(_lookup)
-    return lookup(adj, num_sources, num_targets, loops)
 
 
 def _lookup(
@@ -83,6 +76,9 @@ def _lookup(
         # Replays read this memory, so it must outlive its entry for as long as the edges live.
         weakref.finalize(storages[0], lambda graph: None, entry.graph)
     return entry.graph
+
+
+_untraced_lookup = torch.compiler.disable(_lookup)  # torch.compile cannot take a sparse matrix.
 
 
 def _checked_build(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:

@@ -24,12 +24,9 @@ class Rows(NamedTuple):
     neighbour: Tensor  # [slots], the other endpoint
     tasks: Tensor  # (row, begin, end, partial or -1) per hub segment, then per short row
     hubs: Tensor  # (row, first partial, end of its partials, -1) per hub
+    size: int
     num_hubs: int
     num_segments: int
-
-    @property
-    def size(self) -> int:
-        return self.ptr.size(0) - 1
 
 
 class Index(NamedTuple):
@@ -62,8 +59,8 @@ class Graph(NamedTuple):
         padded = [n for size in sizes for n in (size, -size % ALIGN)]
         parts = self.data.data.split_with_sizes(padded)[::2]  # `.data`: no cycle through `unpacked`
         live, in_hubs, in_segments, out_hubs, out_segments = self.counts.tolist()
-        incoming = Rows(parts[0], parts[1], parts[2], parts[3], in_hubs, in_segments)
-        outgoing = Rows(parts[4], parts[5], parts[6], parts[7], out_hubs, out_segments)
+        incoming = Rows(parts[0], parts[1], parts[2], parts[3], self.num_targets, in_hubs, in_segments)
+        outgoing = Rows(parts[4], parts[5], parts[6], parts[7], self.num_sources, out_hubs, out_segments)
         return Index(incoming, outgoing, parts[8], parts[9], live)
 
 

@@ -42,12 +42,12 @@ class Fused(MessagePassing):
 
     def _combine_heads(self, out: Tensor, res: Tensor | None) -> Tensor:
         """Adds in place where it can: a fresh buffer costs several times the addition."""
-        out = out if self.concat else out.mean(dim=1)
+        if not self.concat:
+            out = out.unflatten(1, (self.heads, self.out_channels)).mean(dim=1)
         for term in res, self.bias:
             if term is not None:
-                term = term.unflatten(-1, out.shape[1:])
                 out = out.add_(term) if term.dtype == out.dtype and kernels_allowed(out) else out + term
-        return out.flatten(1)
+        return out
 
     def _customisation(self) -> str | None:
         state, cls = self.__dict__, type(self)

@@ -34,21 +34,21 @@ class GATConv(DropIn, torch_geometric.nn.GATConv):
         size: Size = None,
         return_attention_weights: bool | None = None,
     ) -> Any:
-        lin_src, lin_dst = self.lin or self.lin_src, self.lin or self.lin_dst
-        x_src, x_dst = node_features(x, lin_src, lin_dst, self.att_src)
+        lin, att_src = self.lin, self.att_src
+        lin_src, lin_dst = (self.lin_src, self.lin_dst) if lin is None else (lin, lin)
+        x_src, x_dst = node_features(x, lin_src, lin_dst, att_src)
         edges = StockGraph.of(self, edge_index, x_src, x_dst, size, edge_attr, self.lin_edge)
         if edges.attr is not None:
             build_lazy(self.lin_edge, edges.attr)
         if not self._runs_fused(x_src, None if edges.attr is None else self.lin_edge):
             edges.check_range()
             result = super().forward(x, edges.plain(), edge_attr, size, return_attention_weights)
-            return self._narrow(result, output_dtype(x_src, self.att_src))
+            return self._narrow(result, output_dtype(x_src, att_src))
 
         res = None if self.res is None or x_dst is None else project(self.res, x_dst)
-        shape = self.heads, self.out_channels
-        value, query = project(lin_src, x_src).unflatten(1, shape), None
+        value, query = project(lin_src, x_src), None
         if x_dst is not None and (x_dst is not x_src or lin_dst is not lin_src):
-            query = project(lin_dst, x_dst).unflatten(1, shape)
+            query = project(lin_dst, x_dst)
 
         edges = edges.settled(bool(return_attention_weights))
         graph = prepare(edges.adj, *edges.size, edges.loops)
@@ -56,9 +56,10 @@ class GATConv(DropIn, torch_geometric.nn.GATConv):
         att_dst = None if x_dst is None else self.att_dst
         out, alpha = propagate(
             graph,
-            Operands(value, None, query, self.att_src, att_dst, edge_score),
+            Operands(value, None, query, att_src, att_dst, edge_score),
             Settings(
-                output_dtype(value, self.att_src),
+                self.heads,
+                output_dtype(value, att_src),
                 slope=float(self.negative_slope),
                 dropout=self._active_dropout(),
                 return_weights=bool(return_attention_weights),

@@ -51,6 +51,7 @@ class FusedDiffusion(Fused, definition.MAGNAConv):
             learned,
         )
         settings = Settings(
+            self.heads,
             torch.promote_types(value.dtype, self.att_src.dtype),
             gains if learned is None else [1.0] * (self.K + 1),
             carry,

@@ -7,14 +7,14 @@ from torch import Tensor
 
 from pyg_magna.graph import Index
 from pyg_magna.ops.kernels import Kernels
-from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.ops.precision import cast_to, compute_dtype
 from pyg_magna.ops.problem import Operands, Problem
 
 
 def slot_buffer(kernels: Kernels, problem: Problem, index: Index) -> Tensor:
     """One number per slot and head, zero in the slots that no kernel visits."""
     value, slots = problem.operands.value, problem.graph.num_slots
-    out = kernels.empty((slots, value.size(1)), compute_dtype(problem.settings.dtype), value)
+    out = kernels.empty((slots, problem.settings.heads), compute_dtype(problem.settings.dtype), value)
     if index.num_live < slots:
         out[index.num_live :].zero_()
     return out
@@ -49,7 +49,7 @@ def weigh(
     for key, sides in _readers(problem.operands):
         key = value if key is None else key
         for side in sides:
-            node_scores[side] = kernels.empty(key.shape[:2], dtype, key)
+            node_scores[side] = kernels.empty((key.size(0), settings.heads), dtype, key)
         outs = [node_scores[side] for side in sides]
         kernels.scores(key, [atts[side] for side in sides], settings.squash, outs)
 
@@ -97,7 +97,7 @@ def weigh_backward(
     grads: list[Tensor | None] = [None] * 5
     if settings.normalise:
         grad_source, grad_target = (
-            kernels.empty((rows.size, value.size(1)), by_source.dtype, value)
+            kernels.empty((rows.size, settings.heads), by_source.dtype, value)
             for rows in (index.outgoing, index.incoming)
         )
         kernels.softmax_backward(
@@ -113,8 +113,7 @@ def weigh_backward(
                 [(grad_source, grad_target)[side] for side in sides], grad_key, key is None,
             )  # fmt: skip
             for side, grad in zip(sides, grad_atts, strict=True):
-                # Two results of one operator may not share memory.
-                grads[2 + side] = grad.to(atts[side].dtype, copy=side == 1 and len(sides) == 2)
+                grads[2 + side] = cast_to(grad, atts[side].dtype)
     if edge_score is not None and edge_needs_grad:
         grads[4] = to_caller_order(kernels, index, grad_weights, edge_score.dtype)
     return grads

@@ -24,19 +24,20 @@ def _coefficients(problem: Problem, hop: int) -> tuple[float, float, Tensor | No
 
 def spread(
     kernels: Kernels, problem: Problem, index: Index, by_target: Tensor, keep: bool
-) -> tuple[Tensor, Tensor]:
+) -> tuple[Tensor, Tensor | None]:
     """``Z_K``, and with ``keep`` the states ``Z_1`` to ``Z_(K-1)`` that backward reads."""
     value, dtype, hops = problem.operands.value, problem.settings.dtype, problem.hops
     shape = problem.graph.num_targets, *value.shape[1:]
     state = _start(problem)
-    states = kernels.empty((max(hops - 1, 0) if keep else 0, *shape), dtype, value)
+    states = kernels.empty((hops - 1, *shape), dtype, value) if keep and hops > 1 else None
     if hops == 0:
         return (state * problem.settings.gains[0]).to(dtype), states
 
     out = kernels.empty(shape, dtype, value)
-    if keep or hops == 1:
+    buffers = [out]
+    if states is not None:
         buffers = [*states.unbind(), out]
-    else:
+    elif hops > 1:
         buffers = ([kernels.empty(shape, dtype, value), out] * hops)[-hops:]
     for hop, buffer in enumerate(buffers):
         kernels.hop(
@@ -50,7 +51,7 @@ def spread(
 
 
 def spread_backward(
-    kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, states: Tensor,
+    kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, states: Tensor | None,
     grad: Tensor, grad_weights: Tensor | None, weights_started: bool,
 ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
     """Gradients of the value and the learned gains. That of the weights goes to ``grad_weights``."""
@@ -65,7 +66,8 @@ def spread_backward(
 
     if settings.hop_dropout > 0:
         grad = grad.clone()  # It is dropped in place below, and this one is the caller's.
-    inputs, spare, grad_gains = [_start(problem), *states.unbind()], None, []
+    inputs = [_start(problem), *(states.unbind() if hops > 1 and states is not None else ())]
+    spare, grad_gains = None, []
     for hop in reversed(range(hops)):
         first = hop == hops - 1
         if settings.hop_dropout > 0:

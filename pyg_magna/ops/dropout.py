@@ -1,6 +1,6 @@
 """Feature dropout. torch's draws one random number at a time on the CPU, and stores the mask."""
 
-from typing import Any
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_magna.ops.dispatch import kernels_allowed
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define, differentiable
+from pyg_magna.ops.library import Operator
 from pyg_magna.ops.masks import draw_keys, make_mask
 
 
@@ -32,14 +32,6 @@ def _drop(x: Tensor, keys: Tensor, p: float) -> Tensor:
     return out
 
 
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(inputs[1])
-    ctx.p = inputs[2]
-
-
-_op = define(
-    "dropout", "(Tensor x, Tensor keys, float p) -> Tensor", _drop, lambda x, *_: x.new_empty(x.shape)
-)
-_call = differentiable(
-    _op, _save, lambda ctx, grad: (_op(grad, *ctx.saved_tensors, ctx.p), None, None)
-)
+_call: Callable = Operator(
+    "dropout", "(Tensor x, Tensor keys, float p) -> Tensor", 1, _drop, lambda x, *_: x.new_empty(x.shape)
+).differentiable(lambda ctx, grad: [_call(grad, *ctx.rest)])

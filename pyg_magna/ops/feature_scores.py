@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define, differentiable, differentiable_gradients
+from pyg_magna.ops.library import Operator, differentiable_gradients
 from pyg_magna.ops.precision import compute_dtype
 
 
@@ -16,7 +16,7 @@ def feature_scores(x: Tensor, weight: Tensor, att: Tensor) -> Tensor:
     return _call(x, weight, att)
 
 
-def _slabs(x: Tensor, weight: Tensor, att: Tensor) -> Iterator[tuple[slice, Tensor]]:
+def _slabs(x: Tensor, weight: Tensor) -> Iterator[tuple[slice, Tensor]]:
     """Row ranges with their projections, which share one buffer."""
     numbers = 1 << (24 if x.is_cuda else 18)  # The CPU's cache, or enough to fill a GPU.
     step = max(1, numbers // len(weight))
@@ -24,13 +24,13 @@ def _slabs(x: Tensor, weight: Tensor, att: Tensor) -> Iterator[tuple[slice, Tens
     for begin in range(0, len(x), step):
         rows = slice(begin, begin + step)
         part = x[rows].to(weight.dtype)
-        yield rows, torch.mm(part, weight.T, out=buffer[: len(part)]).view(-1, *att.shape[1:])
+        yield rows, torch.mm(part, weight.T, out=buffer[: len(part)])
 
 
 def _forward(x: Tensor, weight: Tensor, att: Tensor) -> Tensor:
     kernels, dtype, att = kernels_for(x), compute_dtype(weight.dtype), att.contiguous()
     out = kernels.empty((len(x), att.size(1)), dtype, x)
-    for rows, projected in _slabs(x, weight.to(dtype), att):
+    for rows, projected in _slabs(x, weight.to(dtype)):
         kernels.scores(projected, [att], True, [out[rows]])
     return out
 
@@ -42,11 +42,11 @@ def _backward(
     wide = weight.to(grad.dtype)
     grad_x = grad.new_empty(x.shape if x_needs_grad else 0)
     grad_weight, grad_att = grad.new_zeros(weight.shape), grad.new_zeros(att.shape)
-    for rows, projected in _slabs(x, wide, att):
+    for rows, projected in _slabs(x, wide):
         grad_att += kernels.scores_backward(projected, [att], True, [grad[rows]], projected, False)[0]
-        grad_weight.addmm_(projected.flatten(1).T, x[rows].to(grad.dtype))
+        grad_weight.addmm_(projected.T, x[rows].to(grad.dtype))
         if x_needs_grad:
-            torch.mm(projected.flatten(1), wide, out=grad_x[rows])
+            torch.mm(projected, wide, out=grad_x[rows])
     return grad_x.to(x.dtype), grad_weight.to(weight.dtype), grad_att.to(att.dtype)
 
 
@@ -56,16 +56,11 @@ def _plain(x: Tensor, weight: Tensor, att: Tensor) -> tuple[Tensor]:
     return ((projected.tanh() * att).sum(-1).to(dtype),)
 
 
-_forward_op = define(
-    "feature_scores",
-    "(Tensor x, Tensor weight, Tensor att) -> Tensor",
-    _forward,
-    lambda x, weight, att: x.new_empty(x.size(0), att.size(1), dtype=compute_dtype(weight.dtype)),
-)
-_backward_op = define(
+_backward_op = Operator(
     "feature_scores_backward",
     "(Tensor grad, Tensor x, Tensor weight, Tensor att, bool x_needs_grad)"
     " -> (Tensor, Tensor, Tensor)",
+    4,
     _backward,
     lambda _, x, weight, att, needed: (
         x.new_empty(x.shape if needed else 0),
@@ -82,6 +77,10 @@ def _differentiate(ctx: Any, grad: Tensor) -> tuple:
     return grad_x if ctx.needs_input_grad[0] else None, *others
 
 
-_call = differentiable(
-    _forward_op, lambda ctx, inputs, _: ctx.save_for_backward(*inputs), _differentiate
-)
+_call = Operator(
+    "feature_scores",
+    "(Tensor x, Tensor weight, Tensor att) -> Tensor",
+    3,
+    _forward,
+    lambda x, weight, att: x.new_empty(x.size(0), att.size(1), dtype=compute_dtype(weight.dtype)),
+).differentiable(_differentiate, lambda ctx, operands, _: operands)

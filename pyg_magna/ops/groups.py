@@ -8,7 +8,7 @@ from torch import Tensor
 
 from pyg_magna.graph import Graph
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define, differentiable
+from pyg_magna.ops.library import Operator
 from pyg_magna.ops.masks import KEEP_ALL
 
 _SCHEMA = (
@@ -31,9 +31,9 @@ def _sum(x: Tensor, group: Tensor, *fields: Any) -> Tensor:
     graph, kernels = Graph(*fields), kernels_for(x)
     index = graph.unpack()
     out = kernels.empty((graph.num_targets, x.size(1)), x.dtype, x)
-    state = x.contiguous().unsqueeze(1)
+    state = x.contiguous()
     rows = index.incoming._replace(neighbour=index.edge)
-    kernels.hop(rows, index.slot, None, state, state, out.unsqueeze(1), 1.0, 0.0, None, KEEP_ALL)
+    kernels.hop(rows, index.slot, None, state, state, out, 1.0, 0.0, None, KEEP_ALL)
     return out
 
 
@@ -41,20 +41,13 @@ def _take(table: Tensor, group: Tensor, *fields: Any) -> Tensor:
     return table.index_select(0, group)
 
 
-_sum_op = define(
-    "sum_groups", _SCHEMA, _sum, lambda x, _, *graph: x.new_empty(Graph(*graph).num_targets, x.size(1))
+def _sum_fake(x: Tensor, group: Tensor, *fields: Any) -> Tensor:
+    return x.new_empty(Graph(*fields).num_targets, x.size(1))
+
+
+_call_sum: Callable = Operator("sum_groups", _SCHEMA, 1, _sum, _sum_fake).differentiable(
+    lambda ctx, grad: [_call_take(grad, *ctx.rest)]
 )
-_take_op = define("take_groups", _SCHEMA, _take, _take)
-
-
-def _save(ctx: Any, inputs: tuple, output: Tensor) -> None:
-    ctx.save_for_backward(*inputs[1:4])
-    ctx.sizes = inputs[4:]
-
-
-def _through(adjoint: Any) -> Callable:
-    return lambda ctx, grad: (adjoint(grad, *ctx.saved_tensors, *ctx.sizes), *[None] * 6)
-
-
-_call_sum = differentiable(_sum_op, _save, _through(_take_op))
-_call_take = differentiable(_take_op, _save, _through(_sum_op))
+_call_take: Callable = Operator("take_groups", _SCHEMA, 1, _take, _take).differentiable(
+    lambda ctx, grad: [_call_sum(grad, *ctx.rest)]
+)

@@ -13,7 +13,7 @@ from pyg_magna.ops.masks import Mask
 
 
 class Kernels(Protocol):
-    """Tensors are contiguous. Node tensors are ``[rows, heads, channels]`` in any float dtype.
+    """Tensors are contiguous. Node tensors are ``[rows, heads * channels]`` in any float dtype.
     Scores and weights are ``[rows or slots, heads]`` in the compute dtype."""
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class Kernels(Protocol):
         self, rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor,
         out: Tensor, carry: float, restart: float, gain: Tensor | None, mask: Mask,
     ) -> None:  # fmt: skip
-        """``out = carry * mask(weights) @ state + restart * gain * value``. None stands for 1."""
+        """``out = carry * mask(weights) @ state + restart * gain * value``. None stands for 1, with one head."""
 
     def hop_backward(
         self, rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,

@@ -1,4 +1,7 @@
-"""Registering operators with ``torch.library``."""
+"""Operators for ``torch.library``, with a short way in for plain eager calls.
+
+On a small graph, torch's general Python route to a custom operator takes longer than the kernels.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,37 +10,76 @@ import torch
 from torch import Tensor
 
 _library = torch.library.Library("pyg_magna", "FRAGMENT")
+_PLAIN = {Tensor, torch.nn.Parameter, type(None)}
 
 
-def define(name: str, schema: str, run: Callable, fake: Callable) -> Any:
-    """Define an operator for every device."""
-    _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
-    _library.impl(name, run, "CompositeExplicitAutograd")
-    torch.library.register_fake(f"pyg_magna::{name}", fake, lib=_library)
-    return getattr(torch.ops.pyg_magna, name).default
+def _filled(function: Callable) -> Callable:
+    """An operator cannot return None, so an empty tensor stands for it."""
+
+    def filled(*args: Any) -> Any:
+        result = function(*args)
+        if isinstance(result, Tensor):
+            return result
+        return tuple(args[0].new_empty(0) if x is None else x for x in result)
+
+    return filled
 
 
-def differentiable(op: Any, save: Callable, backward: Callable) -> Callable:
-    """Give ``op`` a gradient, and return the quickest way to call it.
+class Operator:
+    """An operator on every device. Its first ``operands`` arguments are its float tensors."""
 
-    ``torch.library.register_autograd`` does the first half, but takes time quadratic in the number
-    of arguments on every call: more than all the kernels of a small graph together.
-    """
+    def __init__(self, name: str, schema: str, operands: int, run: Callable, fake: Callable) -> None:
+        _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
+        _library.impl(name, _filled(run), "CompositeExplicitAutograd")
+        torch.library.register_fake(f"pyg_magna::{name}", _filled(fake), lib=_library)
+        self.name, self.operands, self.run = name, operands, run
+        self.op = getattr(torch.ops.pyg_magna, name).default
 
-    def forward(ctx: Any, *args: Any) -> Any:
+    def __call__(self, *args: Any) -> Any:
+        """Run without autograd, and past the dispatcher when it would have nothing to do."""
+        first = args[0]
+        if (
+            _PLAIN.issuperset(map(type, args[: self.operands]))
+            and not torch._C._len_torch_dispatch_stack()
+            and all(map(_has_plain_memory, args[:2]))
+            and not first.is_meta
+        ):
+            return self.run(*args)
         with torch._C._AutoDispatchBelowAutograd():
-            output = op(*args)
-        save(ctx, args, output)
-        return output
+            return self.op(*args)
 
-    methods = {"forward": staticmethod(forward), "backward": staticmethod(backward)}
-    function: Any = type(op._opname, (torch.autograd.Function,), methods)
-    _library.impl(op._opname, lambda *args: function.apply(*args), "Autograd")
+    def differentiable(self, backward: Callable, saved: Callable = lambda *_: ()) -> Callable:
+        """Give the operator a gradient, and return the function that layers call.
 
-    def call(*args: Any) -> Any:
-        return op(*args) if torch.compiler.is_compiling() else function.apply(*args)
+        ``saved(ctx, operands, outputs)`` picks the tensors that ``backward(ctx, *grads)`` finds in
+        ``ctx.saved_tensors``. The other arguments are in ``ctx.rest``.
+        """
 
-    return call
+        def forward(ctx: Any, *args: Any) -> Any:
+            *operands, ctx.rest = args
+            outputs = self(*operands, *ctx.rest)
+            ctx.save_for_backward(*saved(ctx, operands, outputs))
+            return outputs
+
+        methods = {
+            "forward": staticmethod(forward),
+            "backward": staticmethod(lambda ctx, *grads: (*backward(ctx, *grads), None)),
+        }
+        function: Any = type(self.name, (torch.autograd.Function,), methods)
+        op, count = self.op, self.operands
+
+        def apply(*args: Any) -> Any:
+            return function.apply(*args[:count], args[count:])
+
+        _library.impl(self.name, _filled(apply), "Autograd")
+        return lambda *args: op(*args) if torch.compiler.is_compiling() else apply(*args)
+
+
+def _has_plain_memory(x: Any) -> bool:
+    """Autograd can hand over batched, lazily negated or all-zero tensors."""
+    return not isinstance(x, Tensor) or (
+        torch._C._has_storage(x) and not (x._is_zerotensor() or x.is_neg() or torch._is_functional_tensor(x))
+    )
 
 
 def differentiable_gradients(

@@ -23,7 +23,7 @@ def plain_propagate(problem: Problem, by_source: Tensor) -> tuple[Tensor, Tensor
     settings, index, size = problem.settings, problem.graph.unpack(), problem.graph.num_targets
     dtype, live = compute_dtype(settings.dtype), index.num_live
     value, source_key, target_key, att_src, att_dst, edge_score, learned = problem.operands
-    value = value.to(dtype)
+    value = value.to(dtype).unflatten(1, (settings.heads, -1))
     source = ptr2index(index.outgoing.ptr, output_size=live).long()
     target = index.outgoing.neighbour[:live].long()
     edge = torch.empty_like(index.edge).index_put_((index.slot,), index.edge)[:live].long()
@@ -33,7 +33,7 @@ def plain_propagate(problem: Problem, by_source: Tensor) -> tuple[Tensor, Tensor
         weight = weight + edge_score[edge]
     for key, att, node in (source_key, att_src, source), (target_key, att_dst, target):
         if att is not None:
-            key = value if key is None else key.to(dtype)
+            key = value if key is None else key.to(dtype).unflatten(1, value.shape[1:])
             weight = weight + (att * (key.tanh() if settings.squash else key)).sum(-1)[node]
     if settings.normalise:
         score = F.leaky_relu(weight, settings.slope).masked_fill(by_source[:live] == 0, -torch.inf)
@@ -53,4 +53,4 @@ def plain_propagate(problem: Problem, by_source: Tensor) -> tuple[Tensor, Tensor
     if settings.return_dropped:
         weight = apply_mask(weight, problem.weight_mask(0))
     returned = weight.new_zeros(by_source.shape).index_copy(0, edge, weight)
-    return state.to(settings.dtype), returned.to(settings.dtype)
+    return state.flatten(1).to(settings.dtype), returned.to(settings.dtype)

@@ -13,9 +13,9 @@ from pyg_magna.ops.masks import Mask, make_mask
 class Operands(NamedTuple):
     """The tensors that get gradients. Slot tensors are in the caller's order."""
 
-    value: Tensor  # [sources, H, C]
-    source_key: Tensor | None = None  # [sources, H, C], what att_src reads; None means the value
-    target_key: Tensor | None = None  # [targets, H, C], likewise
+    value: Tensor  # [sources, H * C]
+    source_key: Tensor | None = None  # [sources, H * C], what att_src reads; None means the value
+    target_key: Tensor | None = None  # [targets, H * C], likewise
     att_src: Tensor | None = None  # [1, H, C]; None means that there is no such term
     att_dst: Tensor | None = None
     edge_score: Tensor | None = None  # [slots, H]
@@ -25,6 +25,7 @@ class Operands(NamedTuple):
 class Settings(NamedTuple):
     """``Z_0 = gains[0] V`` and ``Z_k = carry A Z_(k-1) + gains[k] V``, with how ``A`` is made."""
 
+    heads: int
     dtype: torch.dtype  # Of the output and the states between hops.
     gains: Sequence[float] = (1.0, 0.0)
     carry: float = 1.0
@@ -65,7 +66,7 @@ SCHEMA = (
     "Tensor value, Tensor? source_key, Tensor? target_key, Tensor? att_src, Tensor? att_dst, "
     "Tensor? edge_score, Tensor? learned_gains, Tensor? edge_mask, Tensor? keys, "
     "Tensor graph, Tensor counts, SymInt num_sources, SymInt num_targets, SymInt num_slots, "
-    "ScalarType dtype, float[] gains, float carry, bool normalise, bool squash, float slope, "
+    "int heads, ScalarType dtype, float[] gains, float carry, bool normalise, bool squash, float slope, "
     "int? top_k, float dropout, float hop_dropout, bool return_weights, bool return_dropped"
 )
 

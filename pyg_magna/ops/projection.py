@@ -80,6 +80,6 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _sparse_product(x: Tensor, weight: Tensor) -> Tensor:
     """One hop over the graph from features to nodes."""
     entries = x._values() if x.layout == torch.sparse_coo else x.values()
-    operands = Operands(weight.T.unsqueeze(1), edge_score=entries.unsqueeze(1))
+    operands = Operands(weight.T, edge_score=entries.unsqueeze(1))
     graph = prepare(x, x.size(1), x.size(0))
-    return propagate(graph, operands, Settings(x.dtype, normalise=False))[0].squeeze(1)
+    return propagate(graph, operands, Settings(1, x.dtype, normalise=False))[0]

@@ -8,10 +8,10 @@ from torch import Tensor
 from pyg_magna.graph import Graph
 from pyg_magna.ops import attention, diffusion
 from pyg_magna.ops.kernels import kernels_for
-from pyg_magna.ops.library import define, differentiable, differentiable_gradients
+from pyg_magna.ops.library import Operator, differentiable_gradients
 from pyg_magna.ops.masks import draw_keys
 from pyg_magna.ops.plain import plain_propagate
-from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.ops.precision import cast_to, compute_dtype
 from pyg_magna.ops.problem import (
     NUM_OPERANDS,
     NUM_TENSORS,
@@ -28,7 +28,7 @@ _EDGE_SCORE = Operands._fields.index("edge_score")
 def propagate(
     graph: Graph, operands: Operands, settings: Settings, edge_mask: Tensor | None = None
 ) -> tuple[Tensor, Tensor]:
-    """The output ``[targets, H, C]``, and if asked for the weights ``[slots, H]``."""
+    """The output ``[targets, H * C]``, and if asked for the weights ``[slots, H]``."""
     keys = None
     if settings.dropout > 0 or settings.hop_dropout > 0:
         keys = draw_keys(2 * len(settings.gains), operands.value.device)
@@ -46,14 +46,15 @@ def _checked(problem: Problem) -> Problem:
     """The kernels trust these shapes, and a parameter may have been replaced by any tensor."""
     value, source_key, target_key, att_src, att_dst, edge_score, learned = problem.operands
     _, _, sources, targets, slots = problem.graph
-    _, heads, channels = value.shape
+    heads, width = problem.settings.heads, value.size(1)
+    channels = width // max(heads, 1)
     square = problem.hops != 1 or problem.settings.gains[1] != 0 or learned is not None
     square = square or (att_dst is not None and target_key is None)
     for name, tensor, shape in (
-        ("x", value, (sources, heads, channels)),
-        ("x", value if square else None, (targets, heads, channels)),
-        ("x", source_key, (sources, heads, channels)),
-        ("x", target_key, (targets, heads, channels)),
+        ("x", value, (sources, heads * channels)),
+        ("x", value if square else None, (targets, width)),
+        ("x", source_key, (sources, heads * channels)),
+        ("x", target_key, (targets, width)),
         ("att_src", att_src, (1, heads, channels)),
         ("att_dst", att_dst, (1, heads, channels)),
         ("edge_attr", edge_score, (slots, heads)),
@@ -68,39 +69,35 @@ def _checked(problem: Problem) -> Problem:
     return problem
 
 
-def _forward(*args: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _forward(*args: Any) -> tuple[Tensor | None, ...]:
     problem, keep = _checked(_contiguous(args[:-1])), args[-1]
-    value, returns = problem.operands.value, problem.settings.return_weights
-    kernels, index = kernels_for(value), problem.graph.unpack()
+    returns = problem.settings.return_weights
+    kernels, index = kernels_for(problem.operands.value), problem.graph.unpack()
     by_target, by_source = attention.weigh(kernels, problem, index, keep or returns)
     out, states = diffusion.spread(kernels, problem, index, by_target, keep)
     del by_target
-    if by_source is None:
-        by_source = value.new_empty(0)
-    weights = (
-        attention.returned_weights(kernels, problem, index, by_source)
-        if returns
-        else value.new_empty(0)
-    )
+    weights = None
+    if returns and by_source is not None:
+        weights = attention.returned_weights(kernels, problem, index, by_source)
     return out, weights, by_source, states
 
 
-def _forward_fake(*args: Any) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+def _forward_fake(*args: Any) -> tuple[Tensor | None, ...]:
     problem, keep = unflatten(args[:-1]), args[-1]
-    value, dtype, returns = problem.operands.value, problem.settings.dtype, problem.settings.return_weights
-    nodes = problem.graph.num_targets, *value.shape[1:]
-    slots = problem.graph.num_slots, value.size(1)
+    value, settings = problem.operands.value, problem.settings
+    nodes = problem.graph.num_targets, value.size(1)
+    slots, dtype = (problem.graph.num_slots, settings.heads), settings.dtype
     return (
         value.new_empty(nodes, dtype=dtype),
-        value.new_empty(slots, dtype=dtype) if returns else value.new_empty(0),
-        value.new_empty(slots, dtype=compute_dtype(dtype)) if keep or returns else value.new_empty(0),
-        value.new_empty((max(problem.hops - 1, 0) if keep else 0, *nodes), dtype=dtype),
+        value.new_empty(slots, dtype=dtype) if settings.return_weights else None,
+        value.new_empty(slots, dtype=compute_dtype(dtype)) if keep or settings.return_weights else None,
+        value.new_empty((problem.hops - 1, *nodes), dtype=dtype) if keep and problem.hops > 1 else None,
     )
 
 
 def _backward(
-    grad: Tensor, grad_returned: Tensor | None, by_source: Tensor, states: Tensor, *args: Any
-) -> tuple[Tensor, ...]:
+    grad: Tensor, grad_returned: Tensor | None, by_source: Tensor, states: Tensor | None, *args: Any
+) -> tuple[Tensor | None, ...]:
     problem, edge_needs_grad = _contiguous(args[:-1]), args[-1]
     value = problem.operands.value
     kernels, index = kernels_for(value), problem.graph.unpack()
@@ -121,61 +118,61 @@ def _backward(
         grads = attention.weigh_backward(
             kernels, problem, index, by_source, grad_weights, grad_value, edge_needs_grad
         )
-    grads = [grad_value.to(value.dtype), *grads, grad_gains]
-    return tuple(value.new_empty(0) if x is None else x for x in grads)
+    return cast_to(grad_value, value.dtype), *grads, grad_gains
 
 
 def _backward_fake(
-    grad: Tensor, grad_returned: Tensor | None, by_source: Tensor, states: Tensor, *args: Any
-) -> tuple[Tensor, ...]:
+    grad: Tensor, grad_returned: Tensor | None, by_source: Tensor, states: Tensor | None, *args: Any
+) -> tuple[Tensor | None, ...]:
     operands = list(args[:NUM_OPERANDS])
     if not args[-1]:
         operands[_EDGE_SCORE] = None
-    return tuple(args[0].new_empty(0) if x is None else x.new_empty(x.shape) for x in operands)
+    return tuple(None if x is None else x.new_empty(x.shape) for x in operands)
 
 
-_forward_op = define(
-    "propagate",
-    f"({SCHEMA}, bool keep) -> (Tensor, Tensor, Tensor, Tensor)",
-    _forward,
-    _forward_fake,
-)
-_backward_op = define(
+_backward_op = Operator(
     "propagate_backward",
-    f"(Tensor grad, Tensor? grad_returned, Tensor by_source, Tensor states, {SCHEMA}, "
+    f"(Tensor grad, Tensor? grad_returned, Tensor by_source, Tensor? states, {SCHEMA}, "
     f"bool edge_needs_grad) -> ({', '.join(['Tensor'] * NUM_OPERANDS)})",
+    4 + NUM_OPERANDS,
     _backward,
     _backward_fake,
 )
 
 
-def _save(ctx: Any, inputs: tuple, output: tuple) -> None:
-    _, weights, by_source, states = output
-    ctx.scalars, ctx.kept = inputs[NUM_TENSORS:-1], inputs[-1]
-    ctx.save_for_backward(by_source, states, *inputs[:NUM_TENSORS])
-    returns = Settings(*inputs[-1 - len(Settings._fields) : -1]).return_weights
-    ctx.mark_non_differentiable(by_source, states, *([] if returns else [weights]))
+def _saved(ctx: Any, operands: list, outputs: tuple) -> tuple:
+    returns = Settings(*ctx.rest[-1 - len(Settings._fields) : -1]).return_weights
+    ctx.mark_non_differentiable(*[x for x in outputs[1 + returns :] if x is not None])
     ctx.set_materialize_grads(False)
+    return *outputs[2:], *operands
 
 
-def _differentiate(ctx: Any, grad: Tensor | None, grad_returned: Tensor | None, *_: Any) -> tuple:
-    by_source, states, *tensors = ctx.saved_tensors
-    if not ctx.kept:
+def _differentiate(
+    ctx: Any, grad: Tensor | None, grad_returned: Tensor | None, *_: Any
+) -> list[Tensor | None]:
+    by_source, states, *operands = ctx.saved_tensors
+    *rest, kept = ctx.rest
+    if not kept:
         raise RuntimeError("The forward pass was run without 'keep'")
-    args, needs = (*tensors, *ctx.scalars), ctx.needs_input_grad
     if grad is None:
-        problem = unflatten(args)
-        grad = states.new_zeros(problem.graph.num_targets, *problem.operands.value.shape[1:])
+        problem = unflatten((*operands, *rest))
+        shape = problem.graph.num_targets, operands[0].size(1)
+        grad = by_source.new_zeros(shape, dtype=problem.settings.dtype)
     if torch.is_grad_enabled():
-        grads = differentiable_gradients(
-            lambda *xs: plain_propagate(unflatten((*xs, *args[NUM_OPERANDS:])), by_source),
-            tensors[:NUM_OPERANDS],
+        return differentiable_gradients(
+            lambda *xs: plain_propagate(unflatten((*xs, *rest)), by_source),
+            operands,
             (grad, grad_returned),
         )
-    else:
-        grads = _backward_op(grad, grad_returned, by_source, states, *args, needs[_EDGE_SCORE])
-    wanted = [x if need else None for x, need in zip(grads, needs, strict=False)]
-    return *wanted, *[None] * (len(needs) - NUM_OPERANDS)
+    needs = ctx.needs_input_grad
+    grads = _backward_op(grad, grad_returned, by_source, states, *operands, *rest, needs[_EDGE_SCORE])
+    return [x if need else None for x, need in zip(grads, needs, strict=False)]
 
 
-_call = differentiable(_forward_op, _save, _differentiate)
+_call = Operator(
+    "propagate",
+    f"({SCHEMA}, bool keep) -> (Tensor, Tensor, Tensor, Tensor)",
+    NUM_OPERANDS,
+    _forward,
+    _forward_fake,
+).differentiable(_differentiate, _saved)

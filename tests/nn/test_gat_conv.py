@@ -89,7 +89,7 @@ def test_returned_weights_carry_the_dropout_mask(device, path):
     messages = conv.lin(x).view(-1, 3, 5)[edges[0]] * weights.unsqueeze(-1)
     expected = messages.new_zeros(12, 3, 5).index_add(0, edges[1], messages).flatten(1)
     assert 0.3 < (weights == 0).double().mean() < 0.7
-    assert_same_function(out, expected, leaves(conv, x=x))
+    assert_same_function(out, expected, leaves(conv, x=x), retain=True)
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])

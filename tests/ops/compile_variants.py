@@ -53,7 +53,11 @@ def run_every_option():
 def main(capability):
     seen = {}
 
-    def compile_instead(kernel, grid, args, constants, warps):
+    def compile_instead(kernel, launches, args, options=()):
+        for _, scalars, block, warps in launches:
+            compile_one(kernel, args + scalars, options + block, warps)
+
+    def compile_one(kernel, args, constants, warps):
         function, signature, fixed, aligned = kernel.function, {}, {}, {}
         for position, (param, arg) in enumerate(zip(function.params, args + constants, strict=True)):
             if param.is_constexpr or arg is None:

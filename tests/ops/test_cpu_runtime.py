@@ -19,11 +19,11 @@ from tests.support import ROOT, features, run_python
 def step():
     """A step large enough to be split, with one head."""
     edges, before = torch.randint(9000, (2, 60_000)), torch.get_num_threads()
-    shapes = [(9000, 1, 7)] * 3 + [(1, 1, 7)] * 2 + [(69_000, 1), (3,)]
+    shapes = [(9000, 7)] * 3 + [(1, 1, 7)] * 2 + [(69_000, 1), (3,)]
     operands = Operands(*(features(*shape, dtype=torch.float) for shape in shapes))
 
     def run():
-        settings = Settings(torch.float, [1.0, 0.2, 0.3], squash=True, slope=0.2, top_k=5)
+        settings = Settings(1, torch.float, [1.0, 0.2, 0.3], squash=True, slope=0.2, top_k=5)
         out, _ = propagate(prepare(edges, 9000, 9000, "replace"), operands, settings)
         return out, *torch.autograd.grad(out, operands, out.detach())
 
@@ -92,7 +92,7 @@ def test_tanh_is_accurate_over_its_range(dtype):
     x = torch.logspace(-30, 3, 5000, dtype=dtype)
     x = torch.cat([x, -x, x.new_tensor([0, torch.inf, -torch.inf, torch.nan])])
     out = torch.empty(len(x), 1, dtype=dtype)
-    scores(x.view(-1, 1, 1), [x.new_ones(1)], True, [out])
+    scores(x.view(-1, 1), [x.new_ones(1, 1, 1)], True, [out])
     torch.testing.assert_close(out[:, 0], x.tanh(), rtol=4 * torch.finfo(dtype).eps, atol=0, equal_nan=True)
 
 

@@ -16,13 +16,13 @@ from tests import oracle
 from tests.support import assert_same_function, awkward_graph, features, hub_graph
 
 EVERYTHING = Settings(
-    torch.double, [0.9, 0.3, 0.0, 0.1], 0.8, squash=True, slope=0.2, top_k=3, dropout=0.3,
+    3, torch.double, [0.9, 0.3, 0.0, 0.1], 0.8, squash=True, slope=0.2, top_k=3, dropout=0.3,
     hop_dropout=0.2, return_weights=True, return_dropped=True,
 )  # fmt: skip
 
 
 def operands_for(graph, device):
-    shapes = [(12, 3, 5)] * 3 + [(1, 3, 5)] * 2 + [(graph.num_slots, 3), (4,)]
+    shapes = [(12, 15)] * 3 + [(1, 3, 5)] * 2 + [(graph.num_slots, 3), (4,)]
     return Operands(*(features(*shape, device=device) for shape in shapes))
 
 

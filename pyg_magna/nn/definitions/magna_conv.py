@@ -223,14 +223,13 @@ class MAGNAConv(MessagePassing):
 
     def _forward(self, x: Tensor | OptPairTensor, edges: Edges, return_weights: bool) -> Any:
         x_src, x_dst = self._by_flow(*x) if edges.bipartite else (x, x)
-        heads = self.heads, self.out_channels
 
-        value = key = self._project(self.lin, x_src).unflatten(1, heads)
+        value = key = self._project(self.lin, x_src)
         if self.lin_src is not None:
-            key = self._project(self.lin_src, x_src).unflatten(1, heads)
+            key = self._project(self.lin_src, x_src)
         query = None if x_dst is None else value
         if x_dst is not None and (self.lin_dst is not None or edges.bipartite):
-            query = self._project(self.lin_dst or self.lin, x_dst).unflatten(1, heads)
+            query = self._project(self.lin_dst or self.lin, x_dst)
 
         out, alpha = self._diffuse(value, key, query, edges, return_weights)
 
@@ -238,7 +237,7 @@ class MAGNAConv(MessagePassing):
             own, other = self._bipartite_shares()
             out = other * out
             if query is not None:
-                alone = self._isolated(edges).view(-1, 1, 1)
+                alone = self._isolated(edges).unsqueeze(1)
                 out = out + query * torch.where(alone, own + other, own * out.new_ones(()))
             out = F.dropout(out, self.hop_dropout, self.training)
 
@@ -249,7 +248,7 @@ class MAGNAConv(MessagePassing):
         return out, attention_like(edges.adj, self._with_loops(edges)[0], alpha)
 
     def _combine_heads(self, out: Tensor, res: OptTensor) -> Tensor:
-        out = out.flatten(1) if self.concat else out.mean(dim=1)
+        out = out if self.concat else self._by_head(out).mean(dim=1)
         if res is not None:
             out = out + res
         return out if self.bias is None else out + self.bias
@@ -262,10 +261,10 @@ class MAGNAConv(MessagePassing):
         edge_index, used = self._with_loops(edges)
         size = self._by_flow(*edges.size)
 
-        alpha_src = (widen(key).tanh() * self.att_src).sum(dim=-1)
+        alpha_src = (self._by_head(widen(key)).tanh() * self.att_src).sum(dim=-1)
         alpha_dst = alpha_src.new_zeros(edges.size[1], self.heads)
         if query is not None:
-            alpha_dst = (widen(query).tanh() * self.att_dst).sum(dim=-1)
+            alpha_dst = (self._by_head(widen(query)).tanh() * self.att_dst).sum(dim=-1)
         alpha_rel = None if edges.attr is None else self._relation_scores(edges, used)
         mask = None
         if edges.mask is not None:
@@ -277,7 +276,7 @@ class MAGNAConv(MessagePassing):
         )
 
         carry, gains = self._recurrence(edges.bipartite)
-        value = widen(value)
+        value = self._by_head(widen(value))
         out = gains[0] * value
         for gain in gains[1:]:
             dropped = F.dropout(alpha, self.dropout, self.training)
@@ -287,7 +286,7 @@ class MAGNAConv(MessagePassing):
                 out = F.dropout(carry * out + gain * value, self.hop_dropout, self.training)
         if self.K == 0:  # Adds nothing, but gives every parameter a gradient.
             out = out + alpha[:0].sum()
-        return out.to(dtype), alpha.to(dtype)
+        return out.flatten(1).to(dtype), alpha.to(dtype)
 
     def edge_update(
         self,
@@ -330,7 +329,7 @@ class MAGNAConv(MessagePassing):
 
     def _feature_scores(self, attr: Tensor) -> Tensor:
         assert self.lin_rel is not None
-        projected = widen(self.lin_rel(attr)).unflatten(1, (self.heads, self.out_channels))
+        projected = self._by_head(widen(self.lin_rel(attr)))
         return (projected.tanh() * self.att_rel).sum(dim=-1)
 
     def _recurrence(self, bipartite: bool) -> tuple[float, Any]:
@@ -398,6 +397,9 @@ class MAGNAConv(MessagePassing):
         if is_sparse(adj) and self.flow != "source_to_target":
             raise ValueError("'flow' must be 'source_to_target' if 'edge_index' is a sparse matrix")
         return Edges(adj, (found[0], found[0] if found[1] is None else found[1]), bipartite)
+
+    def _by_head(self, x: Tensor) -> Tensor:
+        return x.unflatten(1, (self.heads, self.out_channels))
 
     def _by_flow(self, first: Any, second: Any) -> tuple[Any, Any]:
         r"""Converts between (source, target) and the order of the rows of :obj:`edge_index`."""

@@ -70,13 +70,13 @@ def _block_dots(
         store(out, block, total)
 
 
-def sum_blocks(partial: Tensor) -> Tensor:
-    """Sum over the first dimension in an order that, unlike torch's, ignores the thread count."""
-    return torch.from_numpy(numpy.asarray(partial.numpy().sum(0)))
+def sum_blocks(partial: Tensor, which: int) -> Tensor:
+    """``partial[:, which].sum(0)`` in an order that, unlike torch's, ignores the thread count."""
+    return torch.from_numpy(numpy.asarray(partial.numpy()[:, which].sum(0)))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:
     dtype, size = compute_dtype(a.dtype), a.numel()
-    partial = a.new_empty(-(-size // _DOT_BLOCK), dtype=dtype)
+    partial = a.new_empty(-(-size // _DOT_BLOCK), 1, dtype=dtype)
     _block_dots(len(partial), size, Tile(dtype, 1, _LANES), Tile(dtype, 1), size, a, b, partial)
-    return sum_blocks(partial)
+    return sum_blocks(partial, 0)

@@ -64,7 +64,8 @@ def hop(
     rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor, out: Tensor,
     carry: float, restart: float, gain: Tensor | None, mask: Mask,
 ) -> None:  # fmt: skip
-    _, heads, channels = out.shape
+    heads = 1 if weights is None else weights.size(1)
+    channels = out.size(1) // heads
     slots = rows.neighbour.size(0)
     for span in spans(compute_dtype(out.dtype), heads, channels):
         _hop(
@@ -137,7 +138,7 @@ def hop_backward(
     grad_weights: Tensor | None, weights_started: bool,
     carry: float, restart: float, gain: Tensor | None, mask: Mask,
 ) -> None:  # fmt: skip
-    _, heads, channels = state.shape
+    heads, channels = weights.size(1), state.size(1) // weights.size(1)
     slots = len(weights)
     for span in spans(weights.dtype, heads, channels):
         _hop_backward(

@@ -40,7 +40,7 @@ def _scores(
 
 
 def scores(x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> None:
-    rows, heads, channels = x.shape
+    rows, (_, heads, channels) = x.size(0), atts[0].shape
     vectors = *(*atts, None)[:2], *(*outs, None)[:2]
     for span in spans(outs[0].dtype, heads, channels):
         _scores(rows, x.numel(), *span, heads, channels, x, squash, *vectors)
@@ -81,7 +81,7 @@ def scores_backward(
     x: Tensor, atts: list[Tensor], squash: bool, grads: list[Tensor], grad_x: Tensor,
     accumulate: bool,
 ) -> Sequence[Tensor]:  # fmt: skip
-    rows, heads, channels = x.shape
+    rows, (_, heads, channels) = x.size(0), atts[0].shape
     blocks, vectors = -(-rows // _BLOCK), (*(*atts, None)[:2], *(*grads, None)[:2])
     partial = grads[0].new_zeros(blocks, len(atts), 1, heads, channels)
     for span in spans(partial.dtype, heads, channels):
@@ -89,4 +89,4 @@ def scores_backward(
             blocks, x.numel(), *span, rows, heads, channels, x, squash, *vectors,
             grad_x, accumulate, partial, partial.stride(0),
         )  # fmt: skip
-    return sum_blocks(partial).unbind()
+    return [sum_blocks(partial, k) for k in range(len(atts))]

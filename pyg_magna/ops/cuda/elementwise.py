@@ -9,7 +9,7 @@ import triton.language as tl
 from torch import Tensor
 
 from pyg_magna.ops import masks
-from pyg_magna.ops.cuda.launch import PRECISIONS, Kernel, blocks, power_of_two
+from pyg_magna.ops.cuda.launch import Kernel, Launch, blocks, power_of_two
 from pyg_magna.ops.precision import compute_dtype
 
 # Triton's interpreter wants `tl` among a function's globals.
@@ -28,23 +28,24 @@ def kept(position: tl.tensor, keys: tl.tensor, key: tl.tensor, threshold: tl.ten
 def _drop(
     x: tl.tensor, out: tl.tensor, size: tl.int64,
     scale: tl.float64, keys: tl.tensor, key: tl.int32, threshold: tl.int32,
-    FLOAT: tl.constexpr, BLOCK: tl.constexpr,
+    BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
+    FLOAT: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
     factor = kept(at, keys, key, threshold).to(FLOAT) * tl.full([], scale, FLOAT)
     tl.store(out + at, tl.load(x + at, at < size).to(FLOAT) * factor, at < size)
 
 
 def drop(x: Tensor, out: Tensor, mask: masks.Mask) -> None:
-    constants = PRECISIONS[compute_dtype(x.dtype)], _BLOCK
-    _drop((blocks(x.numel(), _BLOCK), 1), (x, out, x.numel(), *mask), constants, 4)
+    _drop([Launch((blocks(x.numel(), _BLOCK), 1, 1), (), (_BLOCK,), 4)], (x, out, x.numel(), *mask))
 
 
 @Kernel
 def _move_rows(
     x: tl.tensor, x_row: tl.tensor, out: tl.tensor, out_row: tl.tensor, rows: tl.int32,
-    FLOAT: tl.constexpr, HEADS: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
+    HEADS: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
+    FLOAT: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
     item = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, :]
     origin = tl.load(x_row + item, item < rows, 0).to(tl.int64) * HEADS + head
@@ -56,9 +57,9 @@ def _move_rows(
 def move_rows(x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor) -> None:
     rows, heads = out.shape
     group = min(power_of_two(heads), 32)
-    grid = blocks(rows, _BLOCK // group), blocks(heads, group)
-    constants = PRECISIONS[compute_dtype(out.dtype)], heads, _BLOCK // group, group
-    _move_rows(grid, (x, x_row, out, out_row, rows), constants, 4)
+    grid = blocks(rows, _BLOCK // group), blocks(heads, group), 1
+    launch = Launch(grid, (rows,), (heads, _BLOCK // group, group), 4)
+    _move_rows([launch], (x, x_row, out, out_row))
 
 
 def dot(a: Tensor, b: Tensor) -> Tensor:

@@ -4,8 +4,7 @@ A block is ``[rows, edges, heads x channels]``. A hub's segments each leave
 a partial sum, and a second launch of the same kernel, with ``MERGE`` set, adds these up.
 """
 
-from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 import triton
 import triton.language as tl
@@ -14,11 +13,10 @@ from torch import Tensor
 from pyg_magna.graph import Rows
 from pyg_magna.ops.cuda.elementwise import kept
 from pyg_magna.ops.cuda.launch import (
-    PRECISIONS,
     Kernel,
+    Launch,
     blocks,
     columns,
-    num_tasks,
     power_of_two,
     read_tasks,
 )
@@ -30,26 +28,24 @@ _EDGES = 8
 _NUMBERS = 1024  # Per warp, unless one row's step needs more. Measured best on an H100.
 
 
-@cache
-def _shapes(heads: int, channels: int) -> list[tuple[tuple[int, ...], int]]:
-    """The block and the warps of the main launch, then of the merge."""
+@lru_cache(1024)
+def _launches(rows: int, hubs: int, segments: int, heads: int, channels: int) -> list[Launch]:
     width = min(power_of_two(channels), _WIDTH)
     group = min(power_of_two(heads), _WIDTH // width)
-    rows = max(1, min(_NUMBERS // (_EDGES * group * width), 16))
-    merged = min(4 * _NUMBERS // (group * width), 256)
-    return [((rows, _EDGES, group, width), 1), ((1, merged, group, width), 4)]
-
-
-def _launches(rows: Rows, heads: int, channels: int) -> Iterator[tuple]:
-    """Grid, tasks, their count, first channel, constants and warps."""
-    main, merge = _shapes(heads, channels)
-    passes = [(False, rows.tasks, num_tasks(rows), *main)]
-    if rows.num_hubs:
-        passes.append((True, rows.hubs, rows.num_hubs, *merge))
-    for merges, tasks, count, block, warps in passes:
-        grid = blocks(count, block[0]), blocks(heads, block[2])
-        for piece in range(blocks(channels, _WIDTH)):  # In turn: all add to one weight gradient.
-            yield grid, tasks, count, piece, (merges, heads, channels, *block), warps
+    together = max(1, min(_NUMBERS // (_EDGES * group * width), 16))
+    passes = [(False, rows - hubs + segments, together, _EDGES, 1)]
+    if hubs:
+        passes.append((True, hubs, 1, min(4 * _NUMBERS // (group * width), 256), 4))
+    return [
+        Launch(
+            (blocks(count, down), blocks(heads, group), 1),
+            (count, piece),
+            (merges, piece > 0, heads, channels, down, edges, group, width),
+            warps,
+        )
+        for merges, count, down, edges, warps in passes
+        for piece in range(blocks(channels, _WIDTH))  # In turn: all add to one weight gradient.
+    ]
 
 
 @triton.jit
@@ -63,14 +59,16 @@ def _spread(  # type: ignore[no-untyped-def]
 
 @Kernel
 def _hop(
-    tasks: tl.tensor, count: tl.int32, piece: tl.int32, partials: tl.tensor,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor,
     source: tl.tensor, slot: tl.tensor, weights: tl.tensor, state: tl.tensor, value: tl.tensor, out: tl.tensor,
     carry: tl.float64, restart: tl.float64, gain: tl.tensor,
     keys: tl.tensor, key: tl.int32, threshold: tl.int32,
-    FLOAT: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
+    count: tl.int32, piece: tl.int32,
+    MERGE: tl.constexpr, LATER_PIECE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    exists, row, begin, end, partial = read_tasks(tasks, count, ROWS)
+    FLOAT: tl.constexpr = partials.dtype.element_ty
+    exists, row, begin, end, partial = read_tasks(tasks, hubs, count, MERGE, ROWS)
     stride: tl.constexpr = HEADS * CHANNELS
     head, column, inside = columns(tl.program_id(1), piece, HEADS, CHANNELS, GROUP, WIDTH)
 
@@ -117,30 +115,31 @@ def hop(
     rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor, out: Tensor,
     carry: float, restart: float, gain: Tensor | None, mask: Mask,
 ) -> None:  # fmt: skip
-    _, heads, channels = out.shape
-    dtype = compute_dtype(out.dtype)
-    partials = out.new_empty(rows.num_segments, heads, channels, dtype=dtype)
+    heads = 1 if weights is None else weights.size(1)
+    channels = out.size(1) // heads
+    partials = out.new_empty(rows.num_segments, out.size(1), dtype=compute_dtype(out.dtype))
     args = (
-        partials, rows.neighbour, slot, weights, state, value if restart != 0 else None, out,
-        carry * mask.scale, restart, gain, *mask[1:],
+        rows.tasks, rows.hubs, partials, rows.neighbour, slot, weights, state,
+        value if restart != 0 else None, out, carry * mask.scale, restart, gain, *mask[1:],
     )  # fmt: skip
-    for grid, *where, constants, warps in _launches(rows, heads, channels):
-        _hop(grid, (*where, *args), (PRECISIONS[dtype], *constants), warps)
+    _hop(_launches(*rows[4:], heads, channels), args)
 
 
 @Kernel
 def _hop_backward(
-    tasks: tl.tensor, count: tl.int32, piece: tl.int32, partials: tl.tensor,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor,
     target: tl.tensor, weights: tl.tensor, state: tl.tensor, grad: tl.tensor, grad_state: tl.tensor,
     grad_value: tl.tensor, grad_weights: tl.tensor,
     carry: tl.float64, restart: tl.float64, gain: tl.tensor,
     keys: tl.tensor, key: tl.int32, threshold: tl.int32,
+    count: tl.int32, piece: tl.int32,
     WEIGHTS_STARTED: tl.constexpr, VALUE_STARTED: tl.constexpr,
-    SIGNED: tl.constexpr, RESTARTS: tl.constexpr, FLOAT: tl.constexpr, MERGE: tl.constexpr,
+    SIGNED: tl.constexpr, RESTARTS: tl.constexpr, MERGE: tl.constexpr, LATER_PIECE: tl.constexpr,
     HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
-    exists, row, begin, end, partial = read_tasks(tasks, count, ROWS)
+    FLOAT: tl.constexpr = partials.dtype.element_ty
+    exists, row, begin, end, partial = read_tasks(tasks, hubs, count, MERGE, ROWS)
     stride: tl.constexpr = HEADS * CHANNELS
     head, column, inside = columns(tl.program_id(1), piece, HEADS, CHANNELS, GROUP, WIDTH)
     at = row[:, None, None] * stride + column
@@ -164,7 +163,7 @@ def _hop_backward(
             position, weighted = e.to(tl.int64) * HEADS + head, live & (head < HEADS)
             weight = tl.load(weights + position, weighted, 0)
             pull = 0
-            if WEIGHTS_STARTED:
+            if grad_weights is not None and (WEIGHTS_STARTED or LATER_PIECE):
                 pull = tl.load(grad_weights + position, weighted, 0)
             if SIGNED:
                 weight = tl.abs(weight)
@@ -206,12 +205,11 @@ def hop_backward(
     grad_weights: Tensor | None, weights_started: bool,
     carry: float, restart: float, gain: Tensor | None, mask: Mask,
 ) -> None:  # fmt: skip
-    _, heads, channels = state.shape
+    heads, channels = weights.size(1), state.size(1) // weights.size(1)
     args = (
-        weights.new_empty(rows.num_segments, heads, channels), rows.neighbour, weights, state, grad,
-        grad_state, grad_value, grad_weights, carry * mask.scale, restart, gain, *mask[1:],
+        rows.tasks, rows.hubs, weights.new_empty(rows.num_segments, heads * channels),
+        rows.neighbour, weights, state, grad, grad_state, grad_value, grad_weights,
+        carry * mask.scale, restart, gain, *mask[1:],
     )  # fmt: skip
-    options = value_started, signed, restart != 0, PRECISIONS[weights.dtype]
-    for grid, *where, constants, warps in _launches(rows, heads, channels):
-        started = grad_weights is not None and (weights_started or where[-1] > 0)
-        _hop_backward(grid, (*where, *args), (started, *options, *constants), warps)
+    options = weights_started, value_started, signed, restart != 0
+    _hop_backward(_launches(*rows[4:], heads, channels), args, options)

@@ -1,28 +1,34 @@
 """Launching a Triton kernel with little work on the host, and the shapes of its blocks."""
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from inspect import signature
-from typing import Any
+from typing import NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 
-from pyg_magna.graph import Rows
-
 INTERPRETED = triton.knobs.runtime.interpret
-PRECISIONS = {torch.float32: tl.float32, torch.float64: tl.float64}
 
+
+
+class Launch(NamedTuple):
+    """One pass of a kernel. A kernel takes ``scalars`` after its arguments, and ``block`` last."""
+
+    grid: tuple[int, int, int]
+    scalars: tuple[int, ...]
+    block: tuple
+    warps: int
 
 
 class Kernel:
     """Decorates a Triton kernel whose ``tl.constexpr`` parameters come last.
 
-    A tensor argument that is None compiles the code that uses it away.
-
-    Scalars are annotated with their type and never specialised on, so a variant is fixed by the
-    constants and by the pointers' types and alignment. Finding it here is quicker than Triton's
-    own launch path, and on small graphs the host is the limit.
+    A tensor argument that is None compiles the code that uses it away. Scalars are annotated with
+    their type and never specialised on, so a variant is fixed by the constants and by the pointers'
+    types and alignment. Finding it here is quicker than Triton's own launch path, and on small
+    graphs the host is the limit.
     """
 
     def __init__(self, body: Callable[..., None]) -> None:
@@ -30,33 +36,37 @@ class Kernel:
         scalars = [name for name, kind in kinds.items() if isinstance(kind, tl.dtype)]
         self.pointers = [k for k, kind in enumerate(kinds.values()) if kind is tl.tensor]
         self.function = triton.jit(body, do_not_specialize=scalars)
-        self.variants: dict[tuple, Any] = {}
+        self.variants: dict[tuple, dict] = defaultdict(dict)
 
-    def __call__(self, grid: tuple[int, int], args: tuple, constants: tuple, warps: int) -> None:
-        if grid[0] == 0 or grid[1] == 0:
-            return
+    def __call__(self, launches: Sequence[Launch], args: tuple, options: tuple = ()) -> None:
+        """Run each pass on the current stream of the device that holds ``args[0]``."""
         if INTERPRETED:
-            self.function[grid](*args, *constants)
+            for grid, scalars, block, _ in launches:
+                self.function[grid](*args, *scalars, *options, *block)
             return
         device = args[0].get_device()
         if device != torch._C._cuda_getDevice():
             with torch.cuda.device(device):
-                return self(grid, args, constants, warps)
+                return self(launches, args, options)
+
         # Triton would ask the driver about every tensor, but takes a bare address on trust.
-        plain, key = list(args), [device, warps, constants]
+        plain, key = list(args), [device, options]
         for position in self.pointers:
             if (tensor := args[position]) is None:
                 key.append(None)
             else:
                 plain[position] = address = tensor.data_ptr()
                 key += tensor.dtype, address % 16 == 0
-        compiled = self.variants.get(tuple(key))
-        if compiled is None:
-            options = {"num_warps": warps, "enable_fp_fusion": True}
-            self.variants[tuple(key)] = self.function[grid](*args, *constants, **options)
-        else:
-            stream = torch._C._cuda_getCurrentRawStream(device)
-            compiled[(*grid, 1)](*plain, *constants, stream=stream)
+        variants, stream = self.variants[tuple(key)], torch._C._cuda_getCurrentRawStream(device)
+        for grid, scalars, block, warps in launches:
+            if 0 in grid:
+                continue
+            if compiled := variants.get(block):
+                compiled[grid](*plain, *scalars, *options, *block, stream=stream)
+            else:
+                variants[block] = self.function[grid](
+                    *args, *scalars, *options, *block, num_warps=warps, enable_fp_fusion=True
+                )
 
 
 def power_of_two(size: int) -> int:
@@ -68,13 +78,13 @@ def blocks(size: int, block: int) -> int:
     return -(-size // block)
 
 
-def num_tasks(rows: Rows) -> int:
-    return rows.size - rows.num_hubs + rows.num_segments
-
-
 @triton.jit
-def read_tasks(tasks: tl.tensor, count: tl.tensor, ROWS: tl.constexpr):  # type: ignore[no-untyped-def]
+def read_tasks(  # type: ignore[no-untyped-def]
+    tasks: tl.tensor, hubs: tl.tensor, count: tl.tensor, MERGE: tl.constexpr, ROWS: tl.constexpr
+):
     """This program's tasks: whether each exists, then its row, begin, end and partial."""
+    if MERGE:
+        tasks = hubs
     task = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)
     exists = task < count
     row = tl.load(tasks + 4 * task, exists, 0).to(tl.int64)

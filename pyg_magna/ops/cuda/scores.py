@@ -1,12 +1,14 @@
 """One number per row and head: ``att . x``, or ``att . tanh(x)``."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
+import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from pyg_magna.ops.cuda.launch import PRECISIONS, Kernel, blocks, columns, power_of_two
+from pyg_magna.ops.cuda.launch import Kernel, Launch, blocks, columns, power_of_two
 
 _TILE = 2048
 _PARTIALS = 1024  # At most this many partial sums of the gradient of `att`.
@@ -25,9 +27,10 @@ def _tanh(x: tl.tensor):  # type: ignore[no-untyped-def]
 @Kernel
 def _scores(
     x: tl.tensor, att: tl.tensor, att2: tl.tensor, out: tl.tensor, out2: tl.tensor, rows: tl.int32,
-    SQUASH: tl.constexpr, FLOAT: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
+    SQUASH: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    FLOAT: tl.constexpr = out.dtype.element_ty
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     total = tl.zeros([ROWS, GROUP * WIDTH], FLOAT)
     total2 = total
@@ -46,18 +49,21 @@ def _scores(
         tl.store(out2 + at, tl.sum(tl.reshape(total2, ROWS, GROUP, WIDTH), 2), present)
 
 
-def _tile(heads: int, channels: int) -> tuple[int, int, int]:
+@lru_cache(256)
+def _launches(rows: int, heads: int, channels: int) -> tuple[Launch, Launch]:
+    """Forward and backward."""
     width = min(power_of_two(channels), 256)
     group = min(power_of_two(heads), 256 // width)
-    return _TILE // (group * width), group, width
+    block = heads, channels, _TILE // (group * width), group, width
+    down, across = blocks(rows, block[2]), blocks(heads, group)
+    backward = min(down, _PARTIALS), across * blocks(channels, width), 1
+    return Launch((down, across, 1), (rows,), block, 4), Launch(backward, (rows,), block, 4)
 
 
 def scores(x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> None:
-    rows, heads, channels = x.shape
-    tile = _tile(heads, channels)
-    grid = blocks(rows, tile[0]), blocks(heads, tile[1])
-    args = x, *(*atts, None)[:2], *(*outs, None)[:2], rows
-    _scores(grid, args, (squash, PRECISIONS[outs[0].dtype], heads, channels, *tile), 4)
+    _, heads, channels = atts[0].shape
+    args = x, *(*atts, None)[:2], *(*outs, None)[:2]
+    _scores(_launches(x.size(0), heads, channels)[:1], args, (squash,))
 
 
 @triton.jit
@@ -69,10 +75,11 @@ def _spread(per_head: tl.tensor, ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH:
 def _scores_backward(
     x: tl.tensor, att: tl.tensor, att2: tl.tensor, grad: tl.tensor, grad2: tl.tensor,
     grad_x: tl.tensor, partial: tl.tensor, rows: tl.int32,
-    SQUASH: tl.constexpr, ACCUMULATE: tl.constexpr, FLOAT: tl.constexpr,
+    SQUASH: tl.constexpr, ACCUMULATE: tl.constexpr,
     HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
+    FLOAT: tl.constexpr = grad.dtype.element_ty
     pieces: tl.constexpr = (CHANNELS + WIDTH - 1) // WIDTH
     group, piece = tl.program_id(1) // pieces, tl.program_id(1) % pieces
     head, column, inside = columns(group, piece, HEADS, CHANNELS, GROUP, WIDTH)
@@ -110,11 +117,10 @@ def scores_backward(
     x: Tensor, atts: list[Tensor], squash: bool, grads: list[Tensor], grad_x: Tensor,
     accumulate: bool,
 ) -> Sequence[Tensor]:  # fmt: skip
-    rows, heads, channels = x.shape
-    tile = _tile(heads, channels)
-    grid = min(blocks(rows, tile[0]), _PARTIALS), blocks(heads, tile[1]) * blocks(channels, tile[2])
-    partial = grads[0].new_empty(grid[0], len(atts), 1, heads, channels)
-    args = x, *(*atts, None)[:2], *(*grads, None)[:2], grad_x, partial, rows
-    constants = squash, accumulate, PRECISIONS[partial.dtype], heads, channels, *tile
-    _scores_backward(grid, args, constants, 4)
-    return partial.sum(0).unbind()
+    _, heads, channels = atts[0].shape
+    launch = _launches(x.size(0), heads, channels)[1]
+    partial = grads[0].new_empty(launch.grid[0], len(atts), 1, heads, channels)
+    args = x, *(*atts, None)[:2], *(*grads, None)[:2], grad_x, partial
+    _scores_backward([launch], args, (squash, accumulate))
+    # Separate tensors, because two results of one operator may not share memory.
+    return torch.unbind_copy(partial.sum(0)) if len(atts) > 1 else [partial.sum((0, 1))]

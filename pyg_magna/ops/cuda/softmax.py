@@ -4,48 +4,49 @@ A block is ``[rows, edges, heads]``. A hub's segments each leave a partial resul
 launch of the same kernel, with ``MERGE`` set, joins these.
 """
 
-from collections.abc import Iterator
-from functools import cache
+from functools import lru_cache
 
 import triton
 import triton.language as tl
 from torch import Tensor
 
-from pyg_magna.graph import SEGMENT, Index, Rows
+from pyg_magna.graph import SEGMENT, Index
 from pyg_magna.ops.cuda.launch import (
-    PRECISIONS,
     Kernel,
+    Launch,
     blocks,
-    num_tasks,
     power_of_two,
     read_tasks,
 )
 
 
-@cache
-def _shapes(heads: int, sparse: bool) -> list[tuple[tuple[int, ...], int]]:
-    """The block and the warps of the main launch, then of the merge. Measured best on an H100."""
-    group, edges = min(power_of_two(heads), 16), 8 if sparse else 32
-    return [((max(1, 128 // (edges * group)), edges, group), 1), ((1, 1024 // group, group), 4)]
-
-
-def _launches(rows: Rows, like: Tensor) -> Iterator[tuple]:
-    """Grid, tasks with their count, constants and warps: the main launch, then any merge."""
-    slots, heads = like.shape
-    passes = [(rows.tasks, num_tasks(rows)), (rows.hubs, rows.num_hubs)][: 1 + (rows.num_hubs > 0)]
-    for merges, (tasks, count) in enumerate(passes):
-        block, warps = _shapes(heads, slots < 8 * rows.size)[merges]
-        grid = blocks(count, block[0]), blocks(heads, block[2])
-        yield grid, (tasks, count), (bool(merges), PRECISIONS[like.dtype], heads, *block), warps
+@lru_cache(1024)
+def _launches(rows: int, hubs: int, segments: int, slots: int, heads: int) -> list[Launch]:
+    """All tasks; then, if there are hubs, the merge, and the segments alone."""
+    group = min(power_of_two(heads), 16)
+    edges = 8 if slots < 8 * rows else 32  # Measured best on an H100.
+    main = max(1, 128 // (edges * group)), edges, 1
+    passes = [(False, False, rows - hubs + segments, *main)]
+    if hubs:
+        passes += [(False, True, hubs, 1, 1024 // group, 4), (True, False, segments, *main)]
+    return [
+        Launch(
+            (blocks(count, down), blocks(heads, group), 1),
+            (count,),
+            (joined, merges, heads, down, along, group),
+            warps,
+        )
+        for joined, merges, count, down, along, warps in passes
+    ]
 
 
 @triton.jit
 def _block(  # type: ignore[no-untyped-def]
-    tasks: tl.tensor, count: tl.tensor, HEADS: tl.constexpr,
+    tasks: tl.tensor, hubs: tl.tensor, count: tl.tensor, MERGE: tl.constexpr, HEADS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
 ):  # fmt: skip
     """Which rows and heads exist, the rows, their first edges, ends, longest length and partials."""
-    exists, row, begin, end, partial = read_tasks(tasks, count, ROWS)
+    exists, row, begin, end, partial = read_tasks(tasks, hubs, count, MERGE, ROWS)
     head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, None, :]
     first = begin[:, None, None] + tl.arange(0, EDGES)[None, :, None]
     present = exists[:, None, None] & (head < HEADS)
@@ -80,14 +81,16 @@ def _edge_scores(  # type: ignore[no-untyped-def]
 
 @Kernel
 def _kth_largest(
-    tasks: tl.tensor, count: tl.int32, source: tl.tensor, edge: tl.tensor, source_score: tl.tensor,
+    tasks: tl.tensor, hubs: tl.tensor, source: tl.tensor, edge: tl.tensor, source_score: tl.tensor,
     target_score: tl.tensor, edge_score: tl.tensor, mask: tl.tensor, slope: tl.float64,
     k: tl.int32, kept: tl.int32, candidates: tl.tensor, floor: tl.tensor,
-    MERGE: tl.constexpr, FLOAT: tl.constexpr, HEADS: tl.constexpr,
+    count: tl.int32,
+    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Step down through the distinct scores. A segment lists its ``kept`` best for the merge."""
-    present, row, head, first, stop, length, partial = _block(tasks, count, HEADS, ROWS, EDGES, GROUP)
+    FLOAT: tl.constexpr = floor.dtype.element_ty
+    present, row, head, first, stop, length, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
     ranks = k
     if MERGE:
         lane = tl.arange(0, EDGES)[None, :, None]
@@ -130,15 +133,17 @@ def _rescale(old_peak: tl.tensor, new_peak: tl.tensor):  # type: ignore[no-untyp
 
 @Kernel
 def _softmax(
-    tasks: tl.tensor, count: tl.int32, source: tl.tensor, edge: tl.tensor, source_score: tl.tensor,
+    tasks: tl.tensor, hubs: tl.tensor, source: tl.tensor, edge: tl.tensor, source_score: tl.tensor,
     target_score: tl.tensor, edge_score: tl.tensor, mask: tl.tensor, slope: tl.float64,
     floor: tl.tensor, partials: tl.tensor, slot: tl.tensor, by_target: tl.tensor, by_source: tl.tensor,
-    JOINED: tl.constexpr, MERGE: tl.constexpr, FLOAT: tl.constexpr, HEADS: tl.constexpr,
+    count: tl.int32,
+    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Short rows take one launch. The merge hands each segment its row's peak and sum, and a third
     launch, over the segments alone and with ``JOINED`` set, writes their weights."""
-    present, row, head, first, stop, length, partial = _block(tasks, count, HEADS, ROWS, EDGES, GROUP)
+    FLOAT: tl.constexpr = partials.dtype.element_ty
+    present, row, head, first, stop, length, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
     lowest = tl.full([ROWS, 1, GROUP], -float("inf"), FLOAT)
     if floor is not None:
         lowest = tl.load(floor + row * HEADS + head, present, 0)
@@ -204,24 +209,20 @@ def softmax(
     by_target: Tensor, by_source: Tensor | None,
 ) -> None:  # fmt: skip
     rows, heads = index.incoming, by_target.size(1)
-    terms = rows.neighbour, index.edge, source_score, target_score, edge_score, mask, slope
-    launches = list(_launches(rows, by_target))
+    terms = (
+        rows.tasks, rows.hubs, rows.neighbour, index.edge, source_score, target_score, edge_score,
+        mask, slope,
+    )  # fmt: skip
+    launches = _launches(*rows[4:], *by_target.shape)
     floor = None
     if top_k is not None and top_k < len(by_target):
         kept = min(top_k, SEGMENT)
         floor = by_target.new_empty(rows.size, heads)
         search = top_k, kept, by_target.new_empty(rows.num_segments, kept, heads), floor
-        for grid, tasks, constants, warps in launches:
-            _kth_largest(grid, (*tasks, *terms, *search), constants, warps)
+        _kth_largest(launches[:2], (*terms, *search))
 
     partials = by_target.new_empty(rows.num_segments, 2, heads)
-    args = *terms, floor, partials, index.slot, by_target, by_source
-    for grid, tasks, constants, warps in launches:
-        _softmax(grid, (*tasks, *args), (False, *constants), warps)
-    if rows.num_hubs:
-        grid, _, constants, warps = launches[0]
-        grid = blocks(rows.num_segments, constants[-3]), grid[1]
-        _softmax(grid, (rows.tasks, rows.num_segments, *args), (True, *constants), warps)
+    _softmax(launches, (*terms, floor, partials, index.slot, by_target, by_source))
 
 
 @triton.jit
@@ -232,12 +233,14 @@ def _through_leaky(signed: tl.tensor, slope: tl.tensor, FLOAT: tl.constexpr):  #
 
 @Kernel
 def _target_sums(
-    tasks: tl.tensor, count: tl.int32, partials: tl.tensor, slot: tl.tensor,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, slot: tl.tensor,
     by_source: tl.tensor, grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_target: tl.tensor,
-    MERGE: tl.constexpr, FLOAT: tl.constexpr, HEADS: tl.constexpr,
+    count: tl.int32,
+    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    present, row, head, e, stop, left, partial = _block(tasks, count, HEADS, ROWS, EDGES, GROUP)
+    FLOAT: tl.constexpr = grad.dtype.element_ty
+    present, row, head, e, stop, left, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
     averages = tl.zeros([ROWS, EDGES, GROUP], FLOAT)
     pulls, masses = averages, averages
     while left > 0:
@@ -270,12 +273,14 @@ def _target_sums(
 
 @Kernel
 def _source_sums(
-    tasks: tl.tensor, count: tl.int32, partials: tl.tensor, target: tl.tensor,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, target: tl.tensor,
     by_source: tl.tensor, grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_source: tl.tensor,
-    KEEP: tl.constexpr, MERGE: tl.constexpr, FLOAT: tl.constexpr, HEADS: tl.constexpr,
+    count: tl.int32,
+    KEEP: tl.constexpr, JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
-    present, row, head, e, stop, left, partial = _block(tasks, count, HEADS, ROWS, EDGES, GROUP)
+    FLOAT: tl.constexpr = grad.dtype.element_ty
+    present, row, head, e, stop, left, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
     totals = tl.zeros([ROWS, EDGES, GROUP], FLOAT)
     while left > 0:
         live, position = (e < stop) & (head < HEADS), e.to(tl.int64) * HEADS + head
@@ -303,8 +308,7 @@ def softmax_backward(
     incoming, outgoing, heads = index.incoming, index.outgoing, grad.size(1)
     partials = grad.new_empty(max(3 * incoming.num_segments, outgoing.num_segments), heads)
     edges = by_source, grad, slope, grad.new_empty(grad_target.shape)
-    for grid, tasks, constants, warps in _launches(incoming, grad):
-        _target_sums(grid, (*tasks, partials, index.slot, *edges, grad_target), constants, warps)
-    for grid, tasks, constants, warps in _launches(outgoing, grad):
-        args = *tasks, partials, outgoing.neighbour, *edges, grad_source
-        _source_sums(grid, args, (keep, *constants), warps)
+    args = incoming.tasks, incoming.hubs, partials, index.slot, *edges, grad_target
+    _target_sums(_launches(*incoming[4:], *grad.shape)[:2], args)
+    args = outgoing.tasks, outgoing.hubs, partials, outgoing.neighbour, *edges, grad_source
+    _source_sums(_launches(*outgoing[4:], *grad.shape)[:2], args, (keep,))

@@ -8,10 +8,9 @@ from torch import Tensor
 from torch_geometric.utils import cumsum
 
 from pyg_magna.errors import UsageError
-from pyg_magna.ops.projection import linear
 from pyg_magna.tasks.kg.answers import Answers, both_ways, filtered_ranks, rank_metrics
 from pyg_magna.tasks.kg.loss import slab_rows, smoothed_loss
-from pyg_magna.tasks.kg.models import MODELS, encoder_graph
+from pyg_magna.tasks.kg.models import MODELS, encoder_graph, loopless_relations, score_entities
 from pyg_magna.tasks.kg.triples import KnowledgeGraph
 from pyg_magna.tasks.recipe import Recipe
 from pyg_magna.tasks.task import Task, fingerprint
@@ -39,6 +38,7 @@ class Completion(Task):
         self.triples = both_ways(self.facts, relations)
         self.answers = Answers(self.triples, 2 * relations)
         self.graph = [x.to(device) for x in encoder_graph(self.triples)]
+        self.loopless = loopless_relations(self.triples, 2 * relations)
         self.held_out = {name: both_ways(splits[name].cpu(), relations) for name in ("val", "test")}
         self.all_triples = torch.cat([self.triples, *self.held_out.values()])
         self.all_answers = Answers(self.all_triples, 2 * relations)
@@ -60,19 +60,19 @@ class Completion(Task):
         visible = torch.ones(2, len(self.facts), dtype=torch.bool)
         visible[:, triple[asked] % len(self.facts)] = False  # The triple and its inverse.
 
-        position = torch.full_like(batch, -1)
-        position[share] = torch.arange(len(batch[share]))
-        pairs = torch.stack([position[row], self.triples[triple, 2]])
-        parts = (
-            self.answers.queries[batch[share]],
-            visible.flatten(),
-            counts[share].float() ** self.recipe.count_power,
-            pairs[:, asked & (pairs[0] >= 0)],
-            pairs[:, ~asked & (pairs[0] >= 0)],
-        )
-        queries, mask, weight, *pairs_by_role = (x.to(self.device, non_blocking=True) for x in parts)
+        queries, position = self.answers.queries[batch[share]], torch.full_like(batch, -1)
+        position[share] = torch.arange(len(queries))
+        mine = position[row] >= 0
+        pairs, asked = torch.stack([position[row], self.triples[triple, 2]])[:, mine], asked[mine]
+        # Neither the answers that are not asked for nor a head that is placed last are rivals.
+        last = self.loopless[queries[:, 1]]
+        last[pairs[0, pairs[1] == queries[pairs[0], 0]]] = False
+        heads = torch.stack([torch.arange(len(queries)), queries[:, 0]])[:, last]
+        weight = counts[share].float() ** self.recipe.count_power
+        parts = queries, visible.flatten(), weight, pairs[:, asked], torch.cat([pairs[:, ~asked], heads], 1)
+        queries, mask, weight, targets, skipped = (x.to(self.device, non_blocking=True) for x in parts)
         vectors, entities = model(queries, *self.graph, mask)
-        loss = smoothed_loss(vectors, entities, weight, *pairs_by_role, self.recipe.label_smoothing)  # type: ignore[call-arg]
+        loss = smoothed_loss(vectors, entities, weight, targets, skipped, self.recipe.label_smoothing)
         return loss, weight.sum()
 
     def _choose_asked(self, row: Tensor, counts: Tensor) -> Tensor:
@@ -84,11 +84,12 @@ class Completion(Task):
     @torch.no_grad()
     def evaluate(self, model: Any, split: str) -> dict[str, float]:
         entities, ranks = model.encode(*self.graph, None), []
+        loopless = self.loopless.to(self.device)
         for triples in self.held_out[split].split(slab_rows(entities)):
             row, known, _ = self.all_answers.of(self.all_answers.find(triples))
             known_pairs = row.to(self.device), self.all_triples[known, 2].to(self.device)
             triples = triples.to(self.device)
-            scores = linear(model.ask(entities, triples), entities)
+            scores = score_entities(model.ask(entities, triples), entities, triples, loopless)
             ranks.append(filtered_ranks(scores, triples[:, 2], known_pairs).cpu())
         return rank_metrics(torch.cat(ranks))
 

@@ -5,8 +5,6 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pyg_magna.ops.projection import linear
-
 
 def slab_rows(entities: Tensor) -> int:
     """Queries to score at a time. On the CPU their scores should stay in the allocator's hands."""
@@ -23,16 +21,15 @@ class WeightedLogSumExp(torch.autograd.Function):
     def forward(ctx: Any, queries: Tensor, entities: Tensor, weight: Tensor, skipped: Tensor) -> Tensor:
         total, step = queries.new_zeros(()), slab_rows(entities)
         grad_queries, grad_entities = torch.empty_like(queries), torch.zeros_like(entities)
-        transposed = entities.T.contiguous() if entities.is_cpu else entities.T
         for begin in range(0, len(queries), step):
             rows = slice(begin, begin + step)
-            scores, left_out = linear(queries[rows], entities), skipped
+            scores, left_out = queries[rows] @ entities.T, skipped
             if step < len(queries):
                 left_out = skipped[:, (skipped[0] >= begin) & (skipped[0] < begin + step)]
-            scores[left_out[0] - begin, left_out[1]] = -torch.inf
+            scores.view(-1).index_fill_(0, (left_out[0] - begin) * len(entities) + left_out[1], -torch.inf)
             peak, chances = scores.amax(1), scores.softmax(1)
             total += (peak - chances.amax(1).log()) @ weight[rows]
-            grad_queries[rows] = linear(chances, transposed) * weight[rows, None]
+            grad_queries[rows] = chances @ entities * weight[rows, None]
             grad_entities.addmm_(chances.T, queries[rows] * weight[rows, None])
         ctx.save_for_backward(grad_queries, grad_entities)
         return total

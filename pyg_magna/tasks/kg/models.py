@@ -74,6 +74,23 @@ class MAGNADistMult(DistMult):
 MODELS: dict[str, Any] = {"magna": MAGNADistMult, "distmult": DistMult}
 
 
+def loopless_relations(triples: Tensor, num_relations: int) -> Tensor:
+    """The relations under which fewer than 1 in 100 triples link an entity to itself.
+
+    DistMult cannot score a symmetric relation well without favouring ``(h, r, h)`` most of all, so
+    for these relations the entity that was asked about is placed last.
+    """
+    loops = triples[triples[:, 0] == triples[:, 2], 1].bincount(minlength=num_relations)
+    return 100 * loops < triples[:, 1].bincount(minlength=num_relations)
+
+
+def score_entities(vectors: Tensor, entities: Tensor, queries: Tensor, loopless: Tensor) -> Tensor:
+    """Scores ``[queries, entities]``."""
+    scores, head = vectors @ entities.T, queries[:, :1]
+    last = scores.amin(1, keepdim=True) - 1
+    return scores.scatter_(1, head, last.where(loopless[queries[:, 1:2]], scores.gather(1, head)))
+
+
 def encoder_graph(triples: Tensor) -> tuple[Tensor, Tensor]:
     """``edge_index`` and ``edge_type``: a triple carries its tail's features to its head."""
     return triples[:, [2, 0]].T.contiguous(), triples[:, 1].contiguous()

@@ -9,7 +9,7 @@ from pyg_magna.errors import UsageError
 from pyg_magna.tasks.checkpoint import checkpoint_paths, load_checkpoint
 from pyg_magna.tasks.kg.answers import both_ways
 from pyg_magna.tasks.kg.completion import Completion
-from pyg_magna.tasks.kg.models import MODELS, encoder_graph
+from pyg_magna.tasks.kg.models import MODELS, encoder_graph, loopless_relations, score_entities
 from pyg_magna.tasks.names import unknown
 
 
@@ -57,7 +57,7 @@ def predict(
     model.load_state_dict(stored["state"]["best_model"])
     triples, query = both_ways(stored["triples"], len(relations)), torch.tensor([[entity, kind]])
     vector, entities = model.eval()(query, *encoder_graph(triples))
-    scores = entities @ vector[0]
+    scores = score_entities(vector, entities, query, loopless_relations(triples, 2 * len(relations)))[0]
 
     known = set(triples[(triples[:, :2] == query).all(1), 2].tolist())
     order = [k for k in scores.argsort(descending=True, stable=True).tolist() if not (new and k in known)]
