@@ -1,1 +1,1 @@
-"""Speed, memory and accuracy benchmarks. Run each from the checkout as ``python -m benchmarks.NAME``."""
+"""Speed and memory benchmarks. Run each from the checkout as ``python -m benchmarks.NAME``."""

@@ -1,4 +1,4 @@
-"""The torch.sparse peer: all heads in one block-diagonal CSR matrix, with a hand-derived backward."""
+"""The torch.sparse peer: one block-diagonal CSR matrix for all heads, with a derived backward."""
 
 import torch
 import torch.nn.functional as F
@@ -46,7 +46,9 @@ def _by_node(x, heads):
 class Diffusion(torch.autograd.Function):
     @staticmethod
     def forward(ctx, value, as_source, as_target, graph, slope, K, alpha):
-        raw = _by_head(as_source).index_select(0, graph.source) + graph.per_edge(_by_head(as_target))
+        raw = _by_head(as_source).index_select(0, graph.source) + graph.per_edge(
+            _by_head(as_target)
+        )
         weight = F.leaky_relu(raw, slope)
         weight = weight.sub_(graph.per_edge(graph.row_maxima(weight))).exp_()
         weight /= graph.per_edge(graph.row_sums(weight))

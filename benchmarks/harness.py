@@ -57,7 +57,7 @@ def check_agreement(name, found, expected):
 
 
 def time_side_by_side(steps, device, seconds=1.5, rounds=5):
-    """Quartiles of each function's milliseconds. Rounds alternate, so all share the machine's noise."""
+    """Quartiles of each function's milliseconds. Rounds alternate, so all share the noise."""
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
     times = {name: [] for name in steps}
     for _ in range(rounds):

@@ -61,7 +61,12 @@ def _pyg_layer(conv):
     layer = torch_geometric.nn.GATConv(
         conv.in_channels, conv.out_channels, conv.heads, add_self_loops=False
     )
-    layer.lin, layer.att_src, layer.att_dst, layer.bias = conv.lin, conv.att_src, conv.att_dst, conv.bias
+    layer.lin, layer.att_src, layer.att_dst, layer.bias = (
+        conv.lin,
+        conv.att_src,
+        conv.att_dst,
+        conv.bias,
+    )
     return layer
 
 

@@ -74,6 +74,7 @@ def measure(case, root, device):
             harness.check_agreement(name, found, expected)
         steps[name] = step
     del found, expected
+    step = None
     times = harness.time_side_by_side(steps, device, seconds=0.5 if device == "cuda" else 2)
     row = case.row(label, edge_index) | {"nodes": nodes}
     row["ms"] = {name: times.get(name) for name in builders}

@@ -4,6 +4,7 @@ import argparse
 import json
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from pyg_magna import __version__
@@ -20,10 +21,10 @@ def _setting(text: str) -> tuple[str, Any]:
     name, equals, value = text.partition("=")
     if not equals:
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, got {text!r}")
-    try:
-        return name, json.loads(value)
-    except json.JSONDecodeError:
-        return name, value
+    for parse in json.loads, float:
+        with suppress(ValueError):
+            return name, parse(value)
+    return name, value
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -97,7 +98,12 @@ def _predict(args: argparse.Namespace) -> None:
     from pyg_magna.tasks import predict
 
     found = predict(
-        args.folder, head=args.head, relation=args.relation, tail=args.tail, top=args.top, new=args.new
+        args.folder,
+        head=args.head,
+        relation=args.relation,
+        tail=args.tail,
+        top=args.top,
+        new=args.new,
     )
     for rank, (name, score, known) in enumerate(found, 1):
         print(f"{rank}\t{name}\t{score:.3f}\t{'known' if known else 'new'}")

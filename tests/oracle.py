@@ -88,7 +88,9 @@ def magna(conv, x, edge_index, edge_attr=None, edge_type=None, rel_emb=None, edg
         gathered = (matrix @ value.transpose(0, 1)).transpose(0, 1)
         out = shares[0] * own + shares[1] * torch.where(reached, gathered, own)
     else:
-        out = power_series(matrix, value, pagerank_theta(conv.K, conv.alpha) if theta is None else theta)
+        out = power_series(
+            matrix, value, pagerank_theta(conv.K, conv.alpha) if theta is None else theta
+        )
 
     out = out.flatten(1) if conv.concat else out.mean(1)
     if conv.residual:

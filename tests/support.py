@@ -13,7 +13,9 @@ TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 6e-3, to
 
 def awkward_graph(sources=12, targets=12, edges=40, device="cpu"):
     """Unsorted, with duplicates, self-loops, and a last node that no edge touches."""
-    drawn = torch.stack([torch.randint(sources - 1, (edges,)), torch.randint(targets - 1, (edges,))])
+    drawn = torch.stack(
+        [torch.randint(sources - 1, (edges,)), torch.randint(targets - 1, (edges,))]
+    )
     return torch.cat([drawn, drawn[:, :3], torch.tensor([[1, 1, 4], [1, 1, 4]])], 1).to(device)
 
 
@@ -21,7 +23,9 @@ def hub_graph(nodes=12, device="cpu"):
     """Nodes 0 and 3 have several segments of incoming edges, and nodes 2 and 5 of outgoing ones."""
     spokes = torch.randint(nodes - 1, (1800,))
     hubs = torch.tensor([0] * 600 + [3] * 300 + [2] * 600 + [5] * 300)
-    edges = torch.cat([torch.stack([spokes, hubs])[:, :900], torch.stack([hubs, spokes])[:, 900:]], 1)
+    edges = torch.cat(
+        [torch.stack([spokes, hubs])[:, :900], torch.stack([hubs, spokes])[:, 900:]], 1
+    )
     return edges[:, torch.randperm(1800)].to(device)
 
 
@@ -46,7 +50,9 @@ def assert_close(actual, expected, tolerance=None, name="output"):
         assert error <= tolerance, f"{name}: error {error:.3g}"
 
 
-def assert_same_function(actual, expected, inputs, expected_inputs=None, tolerance=None, retain=False):
+def assert_same_function(
+    actual, expected, inputs, expected_inputs=None, tolerance=None, retain=False
+):
     """Equal outputs, and equal gradients for each of the named inputs."""
     tolerance = tolerance or TOLERANCES[actual.dtype]
     assert_close(actual, expected, tolerance)

@@ -73,7 +73,7 @@ def check_range(name: str, what: str, index: Tensor, size: int) -> None:
     """Raise unless every entry of ``index`` lies in [0, size). Waits for the device."""
     if index.numel() == 0:
         return
-    low, high = torch.stack(torch.aminmax(index)).tolist()
+    low, high = map(int, torch.aminmax(index))
     if low < 0 or high >= size:
         raise IndexError(
             f"'{name}' holds the {what} {low if low < 0 else high}, outside the range [0, {size})"

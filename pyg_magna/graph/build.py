@@ -64,7 +64,7 @@ def _sort(row: Tensor, neighbour: Tensor, rows: Rows) -> Tensor:
 
 
 def _schedule(rows: Rows) -> tuple[int, int]:
-    """Cut hubs into segments, and group short rows by length so that a block's rows end together."""
+    """Cut hubs into segments, and group short rows by length so that a block's rows end as one."""
     begin, end = rows.ptr[:-1].long(), rows.ptr[1:].long()
     length = end - begin
     row = torch.arange(rows.size, device=begin.device)

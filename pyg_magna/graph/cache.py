@@ -56,7 +56,14 @@ def _lookup(
     parts = index_tensors(adj)
     storages = [part.untyped_storage() for part in parts]
     places = [(part.data_ptr(), part.shape, part.stride(), part.dtype) for part in parts]
-    key = (*map(id, storages), *places, getattr(adj, "layout", None), num_sources, num_targets, loops)
+    key = (
+        *map(id, storages),
+        *places,
+        getattr(adj, "layout", None),
+        num_sources,
+        num_targets,
+        loops,
+    )
     stamps = [_stamp(adj, part, versioned) for part in parts]
 
     entry = _entries.get(key)
@@ -107,8 +114,8 @@ def _same(stamp: Any, stored: Any) -> bool:
 
 
 def _traced(index: Tensor, num_sources: int, num_targets: int, loops: str) -> Graph:
-    data, counts = torch.ops.pyg_magna.prepare_graph(index, num_sources, num_targets, loops)
     slots = count_slots(index.size(-1), num_sources, num_targets, loops)
+    data, counts = torch.ops.pyg_magna.prepare_graph(index, num_sources, num_targets, slots, loops)
     return Graph(data, counts, num_sources, num_targets, slots)
 
 
@@ -116,7 +123,7 @@ def _traced(index: Tensor, num_sources: int, num_targets: int, loops: str) -> Gr
     "pyg_magna::prepare_graph", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
 )
 def _prepare_graph(
-    index: Tensor, num_sources: int, num_targets: int, loops: str
+    index: Tensor, num_sources: int, num_targets: int, slots: int, loops: str
 ) -> tuple[Tensor, Tensor]:
     # Compiled code reuses buffers, its inputs' and our outputs', without counting versions.
     graph = _lookup(index, num_sources, num_targets, loops, versioned=False)
@@ -124,7 +131,8 @@ def _prepare_graph(
 
 
 @_prepare_graph.register_fake
-def _(index: Tensor, num_sources: int, num_targets: int, loops: str) -> tuple[Tensor, Tensor]:
-    slots = count_slots(index.size(-1), num_sources, num_targets, loops)
+def _(
+    index: Tensor, num_sources: int, num_targets: int, slots: int, loops: str
+) -> tuple[Tensor, Tensor]:
     data = index.new_empty(packed_size(num_sources, num_targets, slots, index), dtype=torch.int32)
     return data, torch.empty(5, dtype=torch.int64, device="cpu")

@@ -8,7 +8,7 @@ shape alone, which is what lets ``torch.compile`` trace a layer without looking 
 
 from typing import Literal, NamedTuple
 
-from torch import Tensor, sym_min
+from torch import Tensor
 
 # "replace" drops the caller's self-loops first; "isolated" loops only nodes that no edge enters.
 Loops = Literal["none", "replace", "add", "isolated"]
@@ -59,8 +59,12 @@ class Graph(NamedTuple):
         padded = [n for size in sizes for n in (size, -size % ALIGN)]
         parts = self.data.data.split_with_sizes(padded)[::2]  # `.data`: no cycle through `unpacked`
         live, in_hubs, in_segments, out_hubs, out_segments = self.counts.tolist()
-        incoming = Rows(parts[0], parts[1], parts[2], parts[3], self.num_targets, in_hubs, in_segments)
-        outgoing = Rows(parts[4], parts[5], parts[6], parts[7], self.num_sources, out_hubs, out_segments)
+        incoming = Rows(
+            parts[0], parts[1], parts[2], parts[3], self.num_targets, in_hubs, in_segments
+        )
+        outgoing = Rows(
+            parts[4], parts[5], parts[6], parts[7], self.num_sources, out_hubs, out_segments
+        )
         return Index(incoming, outgoing, parts[8], parts[9], live)
 
 
@@ -70,7 +74,7 @@ def is_scheduled(tensor: Tensor) -> bool:
 
 
 def count_slots(num_edges: int, num_sources: int, num_targets: int, loops: str) -> int:
-    return num_edges if loops == "none" else num_edges + sym_min(num_sources, num_targets)
+    return num_edges if loops == "none" else num_edges + min(num_sources, num_targets)
 
 
 def section_sizes(num_sources: int, num_targets: int, slots: int, scheduled: bool) -> list[int]:

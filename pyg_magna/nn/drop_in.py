@@ -11,7 +11,7 @@ from torch_geometric.utils.sparse import set_sparse_value
 
 from pyg_magna.graph import check_edges, num_edges
 from pyg_magna.graph.adjacency import is_edge_list
-from pyg_magna.nn.definitions.magna_utils import check_features, sparse_edge_attr
+from pyg_magna.nn._definitions.magna_utils import check_features, sparse_edge_attr
 from pyg_magna.nn.fused import Fused
 from pyg_magna.ops.dispatch import check_reference_edges
 
@@ -67,8 +67,8 @@ class StockGraph(NamedTuple):
             return self
         if self.attr is not None:
             raise NotImplementedError(
-                "With 'edge_attr' and 'add_self_loops', a sparse 'edge_index' must be coalesced and "
-                "cannot return attention weights"
+                "With 'edge_attr' and 'add_self_loops', a sparse 'edge_index' must be coalesced "
+                "and cannot return attention weights"
             )
         if isinstance(adj, SparseTensor):
             return self._replace(adj=torch_sparse.set_diag(adj), loops="none")
@@ -101,9 +101,16 @@ def node_features(
 
 def output_dtype(x: Tensor, att: Tensor) -> torch.dtype:
     """The dtype that PyG's arithmetic ends in."""
-    if not torch.is_autocast_enabled(x.device.type if x.is_cuda else "cpu") or x.dtype == torch.double:
+    if (
+        not torch.is_autocast_enabled(x.device.type if x.is_cuda else "cpu")
+        or x.dtype == torch.double
+    ):
         return torch.promote_types(x.dtype, att.dtype)
-    return torch.float32 if x.is_cuda else torch.promote_types(torch.get_autocast_dtype("cpu"), att.dtype)
+    return (
+        torch.float32
+        if x.is_cuda
+        else torch.promote_types(torch.get_autocast_dtype("cpu"), att.dtype)
+    )
 
 
 class DropIn(Fused):

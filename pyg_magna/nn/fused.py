@@ -1,6 +1,6 @@
-"""What every fused layer shares: knowing when the kernels would skip something the user asked for."""
+"""What every fused layer shares: knowing when the kernels would skip what the user asked for."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
@@ -18,7 +18,12 @@ _HOOKS = [
 ]
 
 
-class Fused(MessagePassing):
+# At run time a plain mixin: tools that list MessagePassing's subclasses by name, PyKEEN among them,
+# would otherwise find two called GATConv, and fail.
+_Base: Any = MessagePassing if TYPE_CHECKING else object
+
+
+class Fused(_Base):
     """Comes first among a layer's bases, before the class that defines it."""
 
     _definition: type
@@ -27,10 +32,12 @@ class Fused(MessagePassing):
         super().__init_subclass__(**kwargs)
         # PyG puts generated code on a class when it is first built. A subclass built later would
         # take that for the original, and then ignore explainers' masks.
-        for name in _GENERATED:
+        for name in _GENERATED if issubclass(cls, MessagePassing) else ():
             inherited = getattr(cls, name)
             generated = inherited.__module__.endswith(f"_{name}")
-            if name not in cls.__dict__ and (generated or inherited is getattr(MessagePassing, name)):
+            if name not in cls.__dict__ and (
+                generated or inherited is getattr(MessagePassing, name)
+            ):
                 setattr(cls, name, getattr(MessagePassing, name))
 
     def _runs_fused(self, x: Tensor, lin_edge: torch.nn.Module | None = None) -> bool:
@@ -46,7 +53,11 @@ class Fused(MessagePassing):
             out = out.unflatten(1, (self.heads, self.out_channels)).mean(dim=1)
         for term in res, self.bias:
             if term is not None:
-                out = out.add_(term) if term.dtype == out.dtype and kernels_allowed(out) else out + term
+                out = (
+                    out.add_(term)
+                    if term.dtype == out.dtype and kernels_allowed(out)
+                    else out + term
+                )
         return out
 
     def _customisation(self) -> str | None:

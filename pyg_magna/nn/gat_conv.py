@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from pyg_magna.graph import prepare
-from pyg_magna.nn.definitions.magna_utils import widen
+from pyg_magna.nn._definitions.magna_utils import widen
 from pyg_magna.nn.drop_in import DropIn, StockGraph, node_features, output_dtype
 from pyg_magna.nn.fused import build_lazy
 from pyg_magna.nn.slots import LINEAR_FILLS, with_loop_features
@@ -90,7 +90,9 @@ class GATConv(DropIn, torch_geometric.nn.GATConv):
     ) -> Tensor:
         if index.numel() == 0 and edge_attr is not None and self.lin_edge is not None:
             # PyG leaves these without a gradient when there is no edge, which stalls DDP.
-            alpha_j = alpha_j + self.att_edge.sum() * sum(p.sum() for p in self.lin_edge.parameters())
+            alpha_j = alpha_j + self.att_edge.sum() * sum(
+                p.sum() for p in self.lin_edge.parameters()
+            )
         # Weights in fp32 make the messages and their sum fp32 too.
         return super().edge_update(widen(alpha_j), alpha_i, edge_attr, index, ptr, dim_size)
 

@@ -4,6 +4,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch_geometric.nn import JumpingKnowledge, Linear
+from torch_geometric.nn.inits import reset
 from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import trim_to_layer
@@ -65,7 +66,9 @@ class MAGNA(torch.nn.Module):
             MAGNABlock(hidden_channels, dropout=dropout, norm=norm, **kwargs)
             for _ in range(num_layers)
         )
-        self.jk = None if jk in (None, "last") else JumpingKnowledge(jk, hidden_channels, num_layers)
+        self.jk = (
+            None if jk in (None, "last") else JumpingKnowledge(jk, hidden_channels, num_layers)
+        )
         width = hidden_channels * (num_layers if jk == "cat" else 1)
         self.norm = torch.nn.LayerNorm(width) if norm else torch.nn.Identity()
         maps = out_channels is not None or jk == "cat"
@@ -78,9 +81,8 @@ class MAGNA(torch.nn.Module):
 
     def reset_parameters(self) -> None:
         """Resets all learnable parameters of the module."""
-        for module in *self.children(), *self.blocks:
-            if hasattr(module, "reset_parameters"):
-                module.reset_parameters()
+        for module in self.children():
+            reset(module)
 
     def forward(
         self,
@@ -112,7 +114,9 @@ class MAGNA(torch.nn.Module):
         for layer, block in enumerate(self.blocks):
             if trims and layer > 0:
                 for hop in range((layer - 1) * block.conv.K, layer * block.conv.K):
-                    x, edge_index, edge_attr = trim_to_layer(hop + 1, *counts, x, edge_index, edge_attr)
+                    x, edge_index, edge_attr = trim_to_layer(
+                        hop + 1, *counts, x, edge_index, edge_attr
+                    )
             features = {} if edge_attr is None else {"edge_attr": edge_attr}
             x = block(x, edge_index, **features, **kwargs)
             outputs.append(x)
@@ -123,9 +127,13 @@ class MAGNA(torch.nn.Module):
             return x
         return project(self.lin_out, dropout(x, self.dropout, self.training))
 
-    def _check_trimming(self, nodes: list[int] | None, edges: list[int] | None, extra: dict) -> None:
+    def _check_trimming(
+        self, nodes: list[int] | None, edges: list[int] | None, extra: dict
+    ) -> None:
         if nodes is None or edges is None:
-            raise ValueError("Pass both 'num_sampled_nodes_per_hop' and 'num_sampled_edges_per_hop'")
+            raise ValueError(
+                "Pass both 'num_sampled_nodes_per_hop' and 'num_sampled_edges_per_hop'"
+            )
         if extra:
             raise ValueError(f"Trimming cannot cut '{next(iter(extra))}': omit the sampled counts")
         if len(edges) < self.receptive_field:

@@ -4,8 +4,8 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from pyg_magna.graph import Graph, check_edges, prepare
-from pyg_magna.nn.definitions import magna_conv as definition
-from pyg_magna.nn.definitions.magna_conv import Edges
+from pyg_magna.nn._definitions import magna_conv as definition
+from pyg_magna.nn._definitions.magna_conv import Edges
 from pyg_magna.nn.fused import Fused, build_lazy
 from pyg_magna.nn.slots import with_loop_features
 from pyg_magna.ops.dispatch import check_reference_edges
@@ -15,7 +15,7 @@ from pyg_magna.ops.projection import project
 from pyg_magna.ops.propagate import propagate
 
 
-class FusedDiffusion(Fused, definition.MAGNAConv):
+class FusedDiffusion(Fused):
     """Runs the definition's attention and hops as one fused operator."""
 
     _definition = definition.MAGNAConv
@@ -83,7 +83,7 @@ class FusedDiffusion(Fused, definition.MAGNAConv):
         return project(lin, x)
 
 
-class MAGNAConv(FusedDiffusion):
+class MAGNAConv(FusedDiffusion, definition.MAGNAConv):
     __doc__ = definition.MAGNAConv.__doc__
 
     # PyG reads these from the source of the first class with this name:

@@ -14,7 +14,9 @@ from pyg_magna.ops.problem import Operands, Problem
 def slot_buffer(kernels: Kernels, problem: Problem, index: Index) -> Tensor:
     """One number per slot and head, zero in the slots that no kernel visits."""
     value, slots = problem.operands.value, problem.graph.num_slots
-    out = kernels.empty((slots, problem.settings.heads), compute_dtype(problem.settings.dtype), value)
+    out = kernels.empty(
+        (slots, problem.settings.heads), compute_dtype(problem.settings.dtype), value
+    )
     if index.num_live < slots:
         out[index.num_live :].zero_()
     return out
@@ -61,7 +63,9 @@ def weigh(
     return by_target, by_source
 
 
-def to_caller_order(kernels: Kernels, index: Index, by_source: Tensor, dtype: torch.dtype) -> Tensor:
+def to_caller_order(
+    kernels: Kernels, index: Index, by_source: Tensor, dtype: torch.dtype
+) -> Tensor:
     out = kernels.empty(by_source.shape, dtype, by_source)
     kernels.move_rows(by_source, index.slot, out, index.edge)
     return out

@@ -43,9 +43,13 @@ def diffuse(x: Tensor, edge_index: Adj, weight: Tensor, K: int = 6, alpha: float
 
     size, dtype = x.size(0), torch.promote_types(x.dtype, weight.dtype)
     if x.size(1) * x.size(2) > 0 and use_fused(x):
-        settings = Settings(x.size(1), dtype, [1.0] + [float(alpha)] * K, 1.0 - alpha, normalise=False)
+        settings = Settings(
+            x.size(1), dtype, [1.0] + [float(alpha)] * K, 1.0 - alpha, normalise=False
+        )
         graph = prepare(edge_index, size, size)
-        return propagate(graph, Operands(x.flatten(1), edge_score=weight), settings)[0].view(x.shape)
+        return propagate(graph, Operands(x.flatten(1), edge_score=weight), settings)[0].view(
+            x.shape
+        )
 
     check_reference_edges(edge_index, size, size)
     source, target = (index.long() for index in endpoints(edge_index))

@@ -54,7 +54,7 @@ def spread_backward(
     kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, states: Tensor | None,
     grad: Tensor, grad_weights: Tensor | None, weights_started: bool,
 ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-    """Gradients of the value and the learned gains. That of the weights goes to ``grad_weights``."""
+    """Gradients of the value and the learned gains. The weights' goes to ``grad_weights``."""
     value, learned = problem.operands.value, problem.operands.learned_gains
     settings, hops = problem.settings, problem.hops
     grad_value = kernels.empty(value.shape, compute_dtype(settings.dtype), value)
@@ -74,7 +74,9 @@ def spread_backward(
             kernels.drop(grad, grad, problem.feature_mask(hop))
         grad_state = None
         if hop > 0 or learned is not None:
-            grad_state = kernels.empty(value.shape, settings.dtype, value) if spare is None else spare
+            grad_state = (
+                kernels.empty(value.shape, settings.dtype, value) if spare is None else spare
+            )
         if learned is not None:
             grad_gains.append(kernels.dot(grad, value) * settings.gains[hop + 1])
         kernels.hop_backward(

@@ -45,7 +45,8 @@ def backend(name: Literal["auto", "fused", "reference"]) -> Iterator[None]:
 
 def is_recording() -> bool:
     """Whether the call is being written down as a program that must run without this package."""
-    return torch.compiler.is_exporting() or torch.jit.is_tracing()
+    # In torch 2.8, `is_exporting()` is also true under torch.compile.
+    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
 
 
 def obstacle(x: Tensor) -> str | None:

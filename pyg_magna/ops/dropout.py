@@ -33,5 +33,9 @@ def _drop(x: Tensor, keys: Tensor, p: float) -> Tensor:
 
 
 _call: Callable = Operator(
-    "dropout", "(Tensor x, Tensor keys, float p) -> Tensor", 1, _drop, lambda x, *_: x.new_empty(x.shape)
+    "dropout",
+    "(Tensor x, Tensor keys, float p) -> Tensor",
+    1,
+    _drop,
+    lambda x, *_: x.new_empty(x.shape),
 ).differentiable(lambda ctx, grad: [_call(grad, *ctx.rest)])

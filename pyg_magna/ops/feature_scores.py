@@ -43,7 +43,9 @@ def _backward(
     grad_x = grad.new_empty(x.shape if x_needs_grad else 0)
     grad_weight, grad_att = grad.new_zeros(weight.shape), grad.new_zeros(att.shape)
     for rows, projected in _slabs(x, wide):
-        grad_att += kernels.scores_backward(projected, [att], True, [grad[rows]], projected, False)[0]
+        grad_att += kernels.scores_backward(projected, [att], True, [grad[rows]], projected, False)[
+            0
+        ]
         grad_weight.addmm_(projected.T, x[rows].to(grad.dtype))
         if x_needs_grad:
             torch.mm(projected, wide, out=grad_x[rows])

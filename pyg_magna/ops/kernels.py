@@ -40,8 +40,8 @@ class Kernels(Protocol):
         """
 
     def softmax_backward(
-        self, index: Index, by_source: Tensor, grad: Tensor, slope: float,
-        grad_source: Tensor, grad_target: Tensor, keep: bool,
+        self, index: Index, by_source: Tensor, grad: Tensor, slope: float, grad_source: Tensor,
+        grad_target: Tensor, keep: bool,
     ) -> None:  # fmt: skip
         """Gradients of the node scores from ``grad``, that of the weights, in source order.
 
@@ -57,8 +57,8 @@ class Kernels(Protocol):
     def hop_backward(
         self, rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,
         grad_state: Tensor | None, grad_value: Tensor, value_started: bool,
-        grad_weights: Tensor | None, weights_started: bool,
-        carry: float, restart: float, gain: Tensor | None, mask: Mask,
+        grad_weights: Tensor | None, weights_started: bool, carry: float, restart: float,
+        gain: Tensor | None, mask: Mask,
     ) -> None:  # fmt: skip
         """All gradients of one hop, in one sweep over the outgoing rows.
 

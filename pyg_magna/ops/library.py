@@ -28,7 +28,9 @@ def _filled(function: Callable) -> Callable:
 class Operator:
     """An operator on every device. Its first ``operands`` arguments are its float tensors."""
 
-    def __init__(self, name: str, schema: str, operands: int, run: Callable, fake: Callable) -> None:
+    def __init__(
+        self, name: str, schema: str, operands: int, run: Callable, fake: Callable
+    ) -> None:
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(name, _filled(run), "CompositeExplicitAutograd")
         torch.library.register_fake(f"pyg_magna::{name}", _filled(fake), lib=_library)
@@ -78,7 +80,8 @@ class Operator:
 def _has_plain_memory(x: Any) -> bool:
     """Autograd can hand over batched, lazily negated or all-zero tensors."""
     return not isinstance(x, Tensor) or (
-        torch._C._has_storage(x) and not (x._is_zerotensor() or x.is_neg() or torch._is_functional_tensor(x))
+        torch._C._has_storage(x)
+        and not (x._is_zerotensor() or x.is_neg() or torch._is_functional_tensor(x))
     )
 
 

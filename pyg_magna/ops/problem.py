@@ -66,8 +66,9 @@ SCHEMA = (
     "Tensor value, Tensor? source_key, Tensor? target_key, Tensor? att_src, Tensor? att_dst, "
     "Tensor? edge_score, Tensor? learned_gains, Tensor? edge_mask, Tensor? keys, "
     "Tensor graph, Tensor counts, SymInt num_sources, SymInt num_targets, SymInt num_slots, "
-    "int heads, ScalarType dtype, float[] gains, float carry, bool normalise, bool squash, float slope, "
-    "int? top_k, float dropout, float hop_dropout, bool return_weights, bool return_dropped"
+    "int heads, ScalarType dtype, float[] gains, float carry, bool normalise, bool squash, "
+    "float slope, int? top_k, float dropout, float hop_dropout, bool return_weights, "
+    "bool return_dropped"
 )
 
 

@@ -90,8 +90,12 @@ def _forward_fake(*args: Any) -> tuple[Tensor | None, ...]:
     return (
         value.new_empty(nodes, dtype=dtype),
         value.new_empty(slots, dtype=dtype) if settings.return_weights else None,
-        value.new_empty(slots, dtype=compute_dtype(dtype)) if keep or settings.return_weights else None,
-        value.new_empty((problem.hops - 1, *nodes), dtype=dtype) if keep and problem.hops > 1 else None,
+        value.new_empty(slots, dtype=compute_dtype(dtype))
+        if keep or settings.return_weights
+        else None,
+        value.new_empty((problem.hops - 1, *nodes), dtype=dtype)
+        if keep and problem.hops > 1
+        else None,
     )
 
 
@@ -165,7 +169,9 @@ def _differentiate(
             (grad, grad_returned),
         )
     needs = ctx.needs_input_grad
-    grads = _backward_op(grad, grad_returned, by_source, states, *operands, *rest, needs[_EDGE_SCORE])
+    grads = _backward_op(
+        grad, grad_returned, by_source, states, *operands, *rest, needs[_EDGE_SCORE]
+    )
     return [x if need else None for x, need in zip(grads, needs, strict=False)]
 
 

@@ -25,17 +25,23 @@ def chains() -> Data:
 def demo() -> None:
     data = chains()
     print(
-        f"Generated data: {CHAINS} chains of {LENGTH} nodes. Each chain has one of {CLASSES} classes,"
-        "\nwhich only its first node shows. The first run also compiles the kernels.\n"
+        f"Generated data: {CHAINS} chains of {LENGTH} nodes. Each chain has one of {CLASSES}"
+        "\nclasses, which only its first node shows. The first run also compiles the kernels.\n"
     )
     print(f"{'Test accuracy by distance':<28}{''.join(f'{d:>6}' for d in range(LENGTH))}   all")
     for label, model, options in (
         ("GAT, 2 layers", "gat", {"dropout": 0.0}),
-        ("MAGNA, 2 blocks of 6 hops", "magna", {"dropout": 0.0, "num_layers": 2, "K": 6, "norm": True}),
+        (
+            "MAGNA, 2 blocks of 6 hops",
+            "magna",
+            {"dropout": 0.0, "num_layers": 2, "K": 6, "norm": True},
+        ),
     ):
         settings = {"options": options, "epochs": 200, "lr": 0.01, "input_dropout": 0.0}
         run = train(data, model, settings=settings | {"weight_decay": 0.0, "attention_decay": 0.0})
         right = run.models[0](data.x, data.edge_index).argmax(1) == data.y
-        shares = [right[data.test_mask & (data.distance == d)].float().mean() for d in range(LENGTH)]
+        shares = [
+            right[data.test_mask & (data.distance == d)].float().mean() for d in range(LENGTH)
+        ]
         shares.append(run.result["test"]["accuracy"]["mean"])
         print(f"{label:<28}{''.join(f'{share:>6.0%}' for share in shares)}")

@@ -16,7 +16,8 @@ from pyg_magna.tasks import distributed
 from pyg_magna.tasks.recipe import Recipe
 from pyg_magna.tasks.task import Task
 
-SAVE_SECONDS = 5.0
+SAVE_SECONDS = 5.0  # The least time between checkpoints,
+SAVE_RATIO = 50  # and the least as a multiple of the time that writing one takes.
 
 
 @dataclass
@@ -133,14 +134,16 @@ def _train(
                 _validate(task, model, state, float(loss))
                 val = state.history[-1][task.metric]
                 bar.set_postfix_str(f"loss {loss:.3f}, val {task.metric} {val:.3f}", refresh=False)
-                if _epochs_without_progress(state.history, task.metric) >= (recipe.patience or math.inf):
+                if _epochs_without_progress(state.history, task.metric) >= (
+                    recipe.patience or math.inf
+                ):
                     break
             now = time.perf_counter()
             if now >= next_save:
                 state.seconds = now - started
                 state.model, state.optimizer = model.state_dict(), optimizer.state_dict()
                 save(state)
-                next_save = now + max(SAVE_SECONDS, 50 * (time.perf_counter() - now))
+                next_save = now + max(SAVE_SECONDS, SAVE_RATIO * (time.perf_counter() - now))
     state.seconds = time.perf_counter() - started
 
 

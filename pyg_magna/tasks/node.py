@@ -24,7 +24,7 @@ _SPARSE_BELOW = 0.15  # Features with a smaller share of non-zeros are multiplie
 
 def _clean(data: Any, recipe: Recipe) -> Data:
     """A checked copy with only ``x``, ``edge_index`` and ``y``, on the CPU."""
-    edge_index = getattr(data, "edge_index", None)
+    edge_index: Any = getattr(data, "edge_index", None)
     if edge_index is None and "adj_t" in data:
         edge_index = torch.stack(endpoints(data.adj_t))
     for name, value in ("x", data.x), ("edge_index", edge_index), ("y", data.y):
@@ -51,6 +51,8 @@ class Nodes(Task):
         whole = (labels == labels.long()) & (labels >= 0)
         if not whole.all() or (self.multi_label and labels.max() > 1):
             raise UsageError("'y' must hold class numbers from 0, or rows of zeros and ones")
+        if self.multi_label and self.recipe.consistency > 0:
+            raise UsageError("'consistency' needs one class per node")
         classes = labels.size(1) if self.multi_label else int(labels.max()) + 1
         self.metric = "micro_f1" if self.multi_label else "accuracy"
         self.model_args = graphs[0].num_features, classes
@@ -64,12 +66,32 @@ class Nodes(Task):
 
     def _logits(self, model: torch.nn.Module, graph: Data) -> Tensor:
         x = dropout(graph.x.to(self.device), self.recipe.input_dropout, model.training)
+        if model.training and self.recipe.node_dropout > 0:
+            x = _scale_rows(
+                x, F.dropout(torch.ones(len(x), device=self.device), self.recipe.node_dropout)
+            )
         return model(x, graph.edge_index.to(self.device))
 
     def _summed_loss(self, logits: Tensor, y: Tensor) -> tuple[Tensor, int]:
         if self.multi_label:
-            return F.binary_cross_entropy_with_logits(logits, y.to(logits), reduction="sum"), y.numel()
+            return F.binary_cross_entropy_with_logits(
+                logits, y.to(logits), reduction="sum"
+            ), y.numel()
         return F.cross_entropy(logits, y.to(logits.device).long(), reduction="sum"), y.numel()
+
+    def _graph_loss(
+        self, model: torch.nn.Module, graph: Data, rows: Any, y: Tensor
+    ) -> tuple[Tensor, int]:
+        """The loss on ``rows``. With ``consistency``, two random passes should also agree on every
+        node, as in GRAND (Feng et al. 2020)."""
+        if self.recipe.consistency == 0:
+            return self._summed_loss(self._logits(model, graph)[rows], y)
+        passes = [self._logits(model, graph) for _ in range(2)]
+        loss = sum(self._summed_loss(logits[rows], y)[0] for logits in passes) / 2
+        chances = torch.stack([logits.T for logits in passes]).softmax(1)
+        sharpened = F.normalize(chances.detach().mean(0).square(), p=1, dim=0)
+        disagreement = (chances - sharpened).square().sum(1).mean()
+        return loss + self.recipe.consistency * len(y) * disagreement, len(y)
 
     def _metrics(self, logits: Tensor, y: Tensor) -> dict[str, float]:
         loss, count = self._summed_loss(logits, y)
@@ -90,7 +112,11 @@ class MaskedNodes(Nodes):
         graph, self.nodes = _clean(data, recipe), {}
         for split in SPLITS:
             mask = getattr(data, f"{split}_mask", None)
-            if not isinstance(mask, Tensor) or mask.dtype != torch.bool or mask.shape != (len(graph.x),):
+            if (
+                not isinstance(mask, Tensor)
+                or mask.dtype != torch.bool
+                or mask.shape != (len(graph.x),)
+            ):
                 raise UsageError(f"the data needs '{split}_mask', with one boolean per node")
             if not mask.any():
                 raise UsageError(f"'{split}_mask' selects no node")
@@ -110,22 +136,27 @@ class MaskedNodes(Nodes):
         elif torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE:
             self.loader = NeighborLoader(graph, recipe.num_neighbors)
         else:
-            raise UsageError("'num_neighbors' needs PyG's samplers: install pyg-lib or torch_sparse")
+            raise UsageError(
+                "'num_neighbors' needs PyG's samplers: install pyg-lib or torch_sparse"
+            )
 
-    def _node_logits(self, model: torch.nn.Module, nodes: Tensor) -> Tensor:
+    def _around(self, nodes: Tensor) -> tuple[Data, Any]:
+        """The graph to run on, and where ``nodes`` are in it."""
         if self.loader is None:
-            return self._logits(model, self.graph)[nodes.to(self.device)]
-        return self._logits(model, self.loader(nodes))[: len(nodes)]
+            return self.graph, nodes.to(self.device)
+        return self.loader(nodes), slice(len(nodes))
 
     def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, int]:
         nodes = self.nodes["train"][batch[share]]
-        return self._summed_loss(self._node_logits(model, nodes), self.graph.y[nodes])
+        return self._graph_loss(model, *self._around(nodes), self.graph.y[nodes])
 
     @torch.no_grad()
     def evaluate(self, model: torch.nn.Module, split: str) -> dict[str, float]:
         nodes = self.nodes[split]
         parts = [nodes] if self.loader is None else nodes.split(self.batch_size)
-        logits = torch.cat([self._node_logits(model, part) for part in parts])
+        logits = torch.cat(
+            [self._logits(model, graph)[rows] for graph, rows in map(self._around, parts)]
+        )
         return self._metrics(logits, self.graph.y[nodes])
 
 
@@ -148,7 +179,7 @@ class InductiveNodes(Nodes):
 
     def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, int]:
         joined = Batch.from_data_list([self.graphs["train"][k] for k in batch[share].tolist()])
-        return self._summed_loss(self._logits(model, joined), joined.y)
+        return self._graph_loss(model, joined, slice(None), joined.y)
 
     @torch.no_grad()
     def evaluate(self, model: torch.nn.Module, split: str) -> dict[str, float]:
@@ -160,3 +191,11 @@ def _to_csr(x: Tensor) -> Tensor:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Sparse CSR tensor support is in beta")
         return x.to_sparse_csr()
+
+
+def _scale_rows(x: Tensor, factor: Tensor) -> Tensor:
+    if x.layout == torch.strided:
+        return x * factor.unsqueeze(1)
+    ptr, entries = x.crow_indices(), x.values()
+    entries = entries * factor.repeat_interleave(ptr.diff(), output_size=len(entries))
+    return torch.sparse_csr_tensor(ptr, x.col_indices(), entries, x.shape, check_invariants=False)

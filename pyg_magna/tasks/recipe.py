@@ -30,6 +30,8 @@ class Recipe:
     # Node tasks
     normalize_features: bool = False
     input_dropout: float = 0.0
+    node_dropout: float = 0.0
+    consistency: float = 0.0
     num_neighbors: list | None = None
     # Knowledge graphs
     label_smoothing: float = 0.1
@@ -44,9 +46,17 @@ class Recipe:
                 wanted = getattr(kind, "__name__", kind)
                 raise UsageError(f"the setting '{name}' must be of type {wanted} (got {value!r})")
             least = 0 if isinstance(0.0, kind) else 1
-            most = 1 if name in ("input_dropout", "label_smoothing", "ask") else math.inf
-            if type(value) in (int, float) and not (least <= value <= most and math.isfinite(value)):
-                raise UsageError(f"the setting '{name}' must lie in [{least}, {most}] (got {value})")
+            most = (
+                1
+                if name in ("input_dropout", "node_dropout", "label_smoothing", "ask")
+                else math.inf
+            )
+            if type(value) in (int, float) and not (
+                least <= value <= most and math.isfinite(value)
+            ):
+                raise UsageError(
+                    f"the setting '{name}' must lie in [{least}, {most}] (got {value})"
+                )
         if not all(type(count) is int for count in self.num_neighbors or []):
             raise UsageError("the setting 'num_neighbors' must list whole numbers")
 
@@ -72,7 +82,9 @@ def load_recipe(
         preset = next((name for name in candidates if name in built_in), None)
         if preset is None:
             kind = f"{names[-1]}-"
-            raise unknown("model", str(model), [n[len(kind) :] for n in built_in if n.startswith(kind)])
+            raise unknown(
+                "model", str(model), [n[len(kind) :] for n in built_in if n.startswith(kind)]
+            )
     path = built_in.get(str(preset), Path(preset))
     if not path.is_file():
         raise unknown("preset", str(preset), built_in)

@@ -110,7 +110,9 @@ def _task_class(data: Any) -> Any:
     for kind, task in (Data, MaskedNodes), (KnowledgeGraph, Completion), (Mapping, InductiveNodes):
         if isinstance(data, kind):
             return task
-    raise UsageError(f"'data' cannot be a {type(data).__name__}; see help(train) for what it can be")
+    raise UsageError(
+        f"'data' cannot be a {type(data).__name__}; see help(train) for what it can be"
+    )
 
 
 def _save(path: Path | None, fixed: dict[str, Any], state: State) -> None:

@@ -23,7 +23,10 @@ def test_an_unchanged_graph_is_prepared_once(device):
 def test_an_edited_graph_is_used(layer, kind, device, path):
     if kind == "numpy" and device.type != "cpu":
         pytest.skip("NumPy sees only CPU memory")
-    conv, x = layer(4, 5, 3, add_self_loops=False).to(device).double(), features(12, 4, device=device)
+    conv, x = (
+        layer(4, 5, 3, add_self_loops=False).to(device).double(),
+        features(12, 4, device=device),
+    )
     with torch.inference_mode(kind == "inference"):
         plain = edge_index = awkward_graph(device=device)
         if kind == "EdgeIndex":

@@ -48,14 +48,18 @@ def test_dropout_of_one_drops_everything(layer, device, path):
 
 
 def test_the_seed_fixes_every_bit(device):
-    conv = MAGNAConv(4, 5, 3, dropout=0.3, hop_dropout=0.1, edge_dim=2, top_k=200).to(device).double()
+    conv = (
+        MAGNAConv(4, 5, 3, dropout=0.3, hop_dropout=0.1, edge_dim=2, top_k=200).to(device).double()
+    )
     x, attr = features(12, 4, device=device), features(1800, 2, device=device)
     edge_index = hub_graph(device=device)
 
     def run(seed):
         torch.manual_seed(seed)
         out = conv(x, edge_index.clone(), attr)
-        return out, *torch.autograd.grad(out.square().sum(), list(leaves(conv, x=x, e=attr).values()))
+        return out, *torch.autograd.grad(
+            out.square().sum(), list(leaves(conv, x=x, e=attr).values())
+        )
 
     with backend("fused"):
         assert all(map(torch.equal, run(1), run(1)))
@@ -85,7 +89,9 @@ def test_a_hub_sums_to_one_in_every_precision(layer, dtype, device, path):
     x = torch.ones(70_001, 1, device=device, dtype=dtype, requires_grad=True)
     out = conv(x, star(70_000, device))
     assert out.dtype == dtype
-    assert_close(out, torch.ones(70_001, 2), 1e-5 if (path, dtype) == ("fused", torch.float) else 2e-2)
+    assert_close(
+        out, torch.ones(70_001, 2), 1e-5 if (path, dtype) == ("fused", torch.float) else 2e-2
+    )
     (64 * out[0, 0]).backward()
     assert x.grad.float().sum().item() == pytest.approx(64, rel=0.05)
 

@@ -29,7 +29,10 @@ HOOKS = {
     "message_forward": lambda module, args, out: 2 * out,
     "aggregate_forward_pre": lambda module, args: args[0] | {"index": args[0]["index"] // 2},
     "aggregate_forward": lambda module, args, out: 2 * out,
-    "edge_update_forward_pre": lambda module, args: (*args[:2], args[2] | {"index": args[2]["index"] // 2}),
+    "edge_update_forward_pre": lambda module, args: (
+        *args[:2],
+        args[2] | {"index": args[2]["index"] // 2},
+    ),
     "edge_update_forward": lambda module, args, out: 2 * out,
 }
 
@@ -58,7 +61,9 @@ def test_a_hook_on_the_edge_features_layer(pair):
 
 
 @each_pair
-@pytest.mark.parametrize("name, value", [("aggr", "mean"), ("aggr", "max"), ("flow", "target_to_source")])
+@pytest.mark.parametrize(
+    "name, value", [("aggr", "mean"), ("aggr", "max"), ("flow", "target_to_source")]
+)
 def test_other_aggregation_or_flow(pair, name, value):
     assert_falls_back(*twins(pair, lambda layer: layer(4, 5, 3, **{name: value})), name)
 
@@ -72,7 +77,9 @@ def test_reversed_flow_is_the_reversed_graph(targets, loops):
     reverse.load_state_dict(conv.state_dict())
     x, edges, attr = features(12, 4), awkward_graph(12, targets), features(46, 2)
     x = x if targets == 12 else (x, features(7, 4))
-    assert_close(reverse(x if targets == 12 else x[::-1], edges.flip(0), attr), conv(x, edges, attr))
+    assert_close(
+        reverse(x if targets == 12 else x[::-1], edges.flip(0), attr), conv(x, edges, attr)
+    )
 
 
 def with_message(base):
@@ -155,7 +162,10 @@ def test_second_derivatives(pair, dropout, device, path):
 
     inputs = features(12, 4, device=device), features(46, 2, device=device)
     assert gradgradcheck(function, inputs, fast_mode=True, nondet_tol=1e-12)
-    first = [torch.autograd.grad(function(*inputs).square().sum(), inputs, create_graph=c) for c in (True, False)]
+    first = [
+        torch.autograd.grad(function(*inputs).square().sum(), inputs, create_graph=c)
+        for c in (True, False)
+    ]
     for differentiable, fused in zip(*first, strict=True):
         assert_close(differentiable, fused)
 
@@ -191,7 +201,9 @@ def test_function_transforms(pair, name, device):
 def test_a_batched_backward_pass(pair):
     x, edges = features(12, 4), awkward_graph()
     jacobian = torch.autograd.functional.jacobian
-    assert_close(*(jacobian(lambda x, c=conv: c(x, edges), x, vectorize=True) for conv in twins(pair)))
+    assert_close(
+        *(jacobian(lambda x, c=conv: c(x, edges), x, vectorize=True) for conv in twins(pair))
+    )
 
 
 @pytest.mark.parametrize("strict", [False, True])
@@ -205,7 +217,9 @@ def test_an_exported_program_loads_without_this_package(strict, tmp_path):
             return self.magna(self.gat(x, edge_index), edge_index)
 
     net, x = Net().eval(), torch.randn(12, 4)
-    torch.export.save(torch.export.export(net, (x, awkward_graph()), strict=strict), tmp_path / "net.pt2")
+    torch.export.save(
+        torch.export.export(net, (x, awkward_graph()), strict=strict), tmp_path / "net.pt2"
+    )
     other = torch.randint(12, (2, 46))
     torch.save((x, other, net(x, other)), tmp_path / "case.pt")
     run_python(

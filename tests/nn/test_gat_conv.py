@@ -43,7 +43,8 @@ def check(ours, stock, x, edge_index, /, **inputs):
     expected, (expected_edges, expected_weights) = stock(x, edge_index, attr, None, True)
     assert torch.equal(edges, expected_edges)
     out, expected = (
-        torch.cat([a.flatten(), b.flatten()]) for a, b in [(out, weights), (expected, expected_weights)]
+        torch.cat([a.flatten(), b.flatten()])
+        for a, b in [(out, weights), (expected, expected_weights)]
     )
     named = [leaves(conv, edge_attr=attr, **inputs) for conv in (ours, stock)]
     assert_same_function(out, expected, *named)
@@ -78,7 +79,11 @@ def test_hubs(device):
 
 def test_edge_features_without_edge_dim_are_ignored(device, path):
     ours, stock = twins(device)
-    args = features(12, 4, device=device), awkward_graph(device=device), features(46, 2, device=device)
+    args = (
+        features(12, 4, device=device),
+        awkward_graph(device=device),
+        features(46, 2, device=device),
+    )
     assert_close(ours(*args), stock(*args))
 
 

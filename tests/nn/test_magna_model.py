@@ -6,7 +6,14 @@ from torch_geometric.data import HeteroData
 from pyg_magna import backend
 from pyg_magna.nn import MAGNA, MAGNABlock
 from tests import oracle
-from tests.support import assert_close, assert_same_function, awkward_graph, features, leaves, randomise
+from tests.support import (
+    assert_close,
+    assert_same_function,
+    awkward_graph,
+    features,
+    leaves,
+    randomise,
+)
 
 
 @pytest.mark.parametrize("norm", [True, False])
@@ -28,7 +35,10 @@ def test_block_equation(norm, feed_forward, path):
 def test_a_relational_block_on_a_heterogeneous_graph(device):
     data = HeteroData()
     data["a"].x, data["b"].x = features(12, 15), features(7, 15)
-    data["a", "to", "b"].edge_index, data["b", "to", "b"].edge_index = awkward_graph(12, 7), awkward_graph(7, 7)
+    data["a", "to", "b"].edge_index, data["b", "to", "b"].edge_index = (
+        awkward_graph(12, 7),
+        awkward_graph(7, 7),
+    )
     joined = data.to_homogeneous().to(device)
     block = MAGNABlock(15, 3, num_relations=2).to(device).double()
     outs = []

@@ -9,7 +9,9 @@ from pyg_magna.nn import MAGNAConv
 from tests import oracle
 from tests.support import assert_close, assert_same_function, features, leaves
 
-seeded = settings(max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+seeded = settings(
+    max_examples=60, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck)
+)
 
 
 @st.composite
@@ -46,7 +48,9 @@ def test_the_equations_hold(problem, device):
 def test_the_order_of_nodes_and_edges_is_irrelevant(problem):
     conv, x, edges, attr = problem
     nodes, order = torch.randperm(len(x)), torch.randperm(edges.size(1))
-    shuffled = conv(x[nodes], nodes.argsort()[edges[:, order]], attr if attr is None else attr[order])
+    shuffled = conv(
+        x[nodes], nodes.argsort()[edges[:, order]], attr if attr is None else attr[order]
+    )
     assert_close(shuffled, conv(x, edges, attr)[nodes])
 
 

@@ -30,7 +30,9 @@ def coo(edges, size, values=None):
 FORMS = {
     "int32": lambda edges, size: edges.int(),
     "EdgeIndex": lambda edges, size: EdgeIndex(edges, sparse_size=size),
-    "sorted EdgeIndex": lambda edges, size: EdgeIndex(edges, sparse_size=size).sort_by("col").values,
+    "sorted EdgeIndex": lambda edges, size: (
+        EdgeIndex(edges, sparse_size=size).sort_by("col").values
+    ),
     "COO": lambda edges, size: coo(edges, size).coalesce(),
     "CSR": lambda edges, size: coo(edges, size).coalesce().to_sparse_csr(),
     "SparseTensor": pytest.param(
@@ -72,7 +74,10 @@ def test_graph_forms(pair, form, loops, targets, device):
     assert torch.equal(found[1], wanted[1])
     assert_close(found[2], wanted[2])
     listed = unpack(plain(x, edges, return_attention_weights=True)[1])
-    assert_close(coo(*found[1:2], (12, targets), found[2]).to_dense(), coo(listed[1], (12, targets), listed[2]).to_dense())
+    assert_close(
+        coo(*found[1:2], (12, targets), found[2]).to_dense(),
+        coo(listed[1], (12, targets), listed[2]).to_dense(),
+    )
 
 
 @each_pair
@@ -98,7 +103,9 @@ def test_a_false_sort_order_is_not_believed(pair, name):
     ours, plain = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=False))
     edges, x = awkward_graph(), features(12, 4)
     with backend(name):
-        assert_close(ours(x, EdgeIndex(edges, sparse_size=(12, 12), sort_order="col")), plain(x, edges))
+        assert_close(
+            ours(x, EdgeIndex(edges, sparse_size=(12, 12), sort_order="col")), plain(x, edges)
+        )
 
 
 @each_pair
@@ -129,7 +136,9 @@ def sparse_data():
 def test_sampled_batches(pair, sampler):
     ours, plain = twins(pair)
     if sampler == "saint":
-        loader = GraphSAINTRandomWalkSampler(sparse_data(), 20, walk_length=2, num_steps=4, log=False)
+        loader = GraphSAINTRandomWalkSampler(
+            sparse_data(), 20, walk_length=2, num_steps=4, log=False
+        )
     else:
         loader = NeighborLoader(sparse_data(), [3, 3], batch_size=50)
     for batch in loader:

@@ -7,7 +7,6 @@ import pickle
 import pytest
 import torch
 import torch_geometric.nn as pyg
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.utils.checkpoint import checkpoint
 
 from pyg_magna import accelerate, backend, nn
@@ -29,7 +28,9 @@ def assert_twins_agree(ours, plain, *args):
 
 def two_layers(layer, width=4, **options):
     steps = [(layer(width, 2, 3, **options), "x, e -> x"), torch.nn.Tanh()]
-    return pyg.Sequential("x, e", [*steps, (layer(6 if width == 4 else width, 5, **options), "x, e -> x")])
+    return pyg.Sequential(
+        "x, e", [*steps, (layer(6 if width == 4 else width, 5, **options), "x, e -> x")]
+    )
 
 
 @each_pair
@@ -77,7 +78,10 @@ def test_lazy_sizes(pair):
 @each_pair
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(pair, dtype, device):
-    ours, plain = (conv.float() for conv in twins(pair, lambda layer: layer(4, 5, 3, negative_slope=1.0), device))
+    ours, plain = (
+        conv.float()
+        for conv in twins(pair, lambda layer: layer(4, 5, 3, negative_slope=1.0), device)
+    )
     args = features(12, 4, device=device, dtype=torch.float), awkward_graph(device=device)
     with torch.autocast(device.type, dtype):
         out, expected = ours(*args), plain(*args)
@@ -96,21 +100,25 @@ COMPILED = {
 
 
 @pytest.mark.parametrize("name", COMPILED)
-@pytest.mark.parametrize("compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+)
 def test_compile_once_without_breaks(name, compiler, device):
     torch.compiler.reset()
-    model, counter = COMPILED[name]().to(device).double(), CompileCounterWithBackend(compiler)
-    compiled = torch.compile(model, backend=counter, fullgraph=True, dynamic=True)
+    model = COMPILED[name]().to(device).double()
+    compiled = torch.compile(model, backend=compiler, fullgraph=True, dynamic=True)
     for nodes, count in (12, 40), (31, 700), (9, 11), (100, 33):
         x, edges = features(nodes, 4, device=device), awkward_graph(nodes, nodes, count, device)
         extra = {"edge_attr": features(count + 6, 2, device=device)}
         if name == "relations":
             extra = {"edge_type": edges[0] % 3}
-        assert_same_function(compiled(x, edges, **extra), model(x, edges, **extra), leaves(model, x=x))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("default" if nodes == 12 else "fail_on_recompile"):
+            out = compiled(x, edges, **extra)
+        assert_same_function(out, model(x, edges, **extra), leaves(model, x=x))
 
 
 @each_pair
+@torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # The default after torch 2.8.
 def test_compiled_two_node_sets_with_dropout_and_attention(pair, device):
     torch.compiler.reset()
     conv = pair[0](4, 5, 3, dropout=0.5).to(device).double()
@@ -118,7 +126,9 @@ def test_compiled_two_node_sets_with_dropout_and_attention(pair, device):
     results = []
     for run in conv, torch.compile(conv, backend="aot_eager", fullgraph=True, dynamic=True):
         torch.manual_seed(1)
-        out, (_, weights) = run(x, awkward_graph(12, 7, device=device), return_attention_weights=True)
+        out, (_, weights) = run(
+            x, awkward_graph(12, 7, device=device), return_attention_weights=True
+        )
         results.append(torch.cat([out.flatten(), weights.flatten()]))
     assert_same_function(*results, leaves(conv))
 
@@ -167,9 +177,13 @@ def test_copies(pair, clone):
 
 @each_pair
 def test_large_products_take_the_other_route_to_the_same_result(pair):
-    ours, plain = (conv.float() for conv in twins(pair, lambda layer: layer(64, 8, 8, negative_slope=1.0)))
+    ours, plain = (
+        conv.float() for conv in twins(pair, lambda layer: layer(64, 8, 8, negative_slope=1.0))
+    )
     x, edges = features(3000, 64, dtype=torch.float), awkward_graph(3000, 3000, 5000)
-    assert_same_function(ours(x, edges), plain(x, edges), leaves(ours, x=x), leaves(plain, x=x), 1e-4)
+    assert_same_function(
+        ours(x, edges), plain(x, edges), leaves(ours, x=x), leaves(plain, x=x), 1e-4
+    )
     ours.lin.register_forward_hook(lambda module, args, out: out * 0)
     assert_close(ours(x, edges), ours.bias.expand(3000, -1))
 

@@ -59,7 +59,9 @@ def main(capability):
 
     def compile_one(kernel, args, constants, warps):
         function, signature, fixed, aligned = kernel.function, {}, {}, {}
-        for position, (param, arg) in enumerate(zip(function.params, args + constants, strict=True)):
+        for position, (param, arg) in enumerate(
+            zip(function.params, args + constants, strict=True)
+        ):
             if param.is_constexpr or arg is None:
                 signature[param.name], fixed[param.name] = "constexpr", arg
             elif torch.is_tensor(arg):

@@ -42,7 +42,9 @@ def test_any_thread_count_gives_the_same_bits(step, openmp, monkeypatch):
         torch.set_num_threads(count)
         results.append(step())
         assert max(asked) == count == torch.get_num_threads()
-    assert all(map(torch.equal, results[0], results[1])) and all(map(torch.equal, results[0], results[2]))
+    assert all(map(torch.equal, results[0], results[1])) and all(
+        map(torch.equal, results[0], results[2])
+    )
 
 
 def test_python_threads_may_call_at_once(step):
@@ -71,13 +73,16 @@ def test_forked_loader_workers():
 
 def test_an_install_with_nowhere_to_cache(tmp_path):
     # Files where the cache folders should be stop even the superuser.
-    shutil.copytree(ROOT / "pyg_magna", tmp_path / "pyg_magna", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(
+        ROOT / "pyg_magna", tmp_path / "pyg_magna", ignore=shutil.ignore_patterns("__pycache__")
+    )
     blocked = tmp_path / "pyg_magna/ops/cpu/__pycache__"
     blocked.touch()
     printed = run_python(
         """
         import torch, pyg_magna
-        out = pyg_magna.ops.diffuse(torch.ones(2, 1, 1), torch.tensor([[0], [1]]), torch.ones(1, 1), 1, 0.25)
+        edges = torch.tensor([[0], [1]])
+        out = pyg_magna.ops.diffuse(torch.ones(2, 1, 1), edges, torch.ones(1, 1), 1, 0.25)
         print(pyg_magna.__file__, out.flatten().tolist())
         """,
         cwd=tmp_path,
@@ -93,7 +98,9 @@ def test_tanh_is_accurate_over_its_range(dtype):
     x = torch.cat([x, -x, x.new_tensor([0, torch.inf, -torch.inf, torch.nan])])
     out = torch.empty(len(x), 1, dtype=dtype)
     scores(x.view(-1, 1), [x.new_ones(1, 1, 1)], True, [out])
-    torch.testing.assert_close(out[:, 0], x.tanh(), rtol=4 * torch.finfo(dtype).eps, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        out[:, 0], x.tanh(), rtol=4 * torch.finfo(dtype).eps, atol=0, equal_nan=True
+    )
 
 
 def test_feature_dropout():

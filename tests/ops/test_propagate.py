@@ -56,7 +56,9 @@ def test_diffuse(K, alpha, device, path):
     x, weight = features(12, 3, 5, device=device), features(46, 3, device=device)
     matrix = torch.zeros(12, 12, 3, dtype=torch.double)
     matrix = matrix.index_put(tuple(edge_index.flip(0).cpu()), weight.cpu(), accumulate=True)
-    expected = oracle.power_series(matrix.permute(2, 0, 1), x.cpu(), oracle.pagerank_theta(K, alpha))
+    expected = oracle.power_series(
+        matrix.permute(2, 0, 1), x.cpu(), oracle.pagerank_theta(K, alpha)
+    )
     out = ops.diffuse(x, edge_index, weight, K, alpha)
     assert_same_function(out, expected, {"x": x, "weight": weight})
 
@@ -94,7 +96,7 @@ def test_opcheck_every_operator(device):
         conv(x, edge_index, features(46, 2, device=device)).sum().backward()
         relational(x, edge_index, edge_index[0] % 3)
         MAGNA(4, 15, 1, heads=3, K=1, dropout=0.5).to(device).double()(x, edge_index)
-        torch.ops.pyg_magna.prepare_graph(edge_index, 12, 12, "replace")
+        torch.ops.pyg_magna.prepare_graph(edge_index, 12, 12, 58, "replace")
     assert len(calls) >= 7
     for op, args in calls.items():
         trains = "backward" not in op.name()

@@ -56,7 +56,14 @@ def move_rows(x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor) -> None:
 
 @Kernel
 def _block_dots(
-    start: int, stop: int, tile: Vector, one: Vector, size: int, a: Pointer, b: Pointer, out: Pointer
+    start: int,
+    stop: int,
+    tile: Vector,
+    one: Vector,
+    size: int,
+    a: Pointer,
+    b: Pointer,
+    out: Pointer,
 ) -> None:
     for block in range(start, stop):
         end = min((block + 1) * _DOT_BLOCK, size)

@@ -7,7 +7,7 @@ from numba.core import types
 
 from pyg_magna.ops.cpu.lanes import Emit, primitive, splat
 
-# Bits, mantissa bits, exponent bias, Taylor degree, and the argument below which exp is flushed to 0.
+# Bits, mantissa bits, exponent bias, Taylor degree, and the argument below which exp gives 0.
 _FORMATS = {types.float32: (32, 23, 127, 7, -87.0), types.float64: (64, 52, 1023, 13, -708.0)}
 # ln 2 in two parts. The first is short enough that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.4286068203094173e-06

@@ -17,5 +17,7 @@ def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
     if _madvise is not None and out.nbytes >= 2 * _HUGE_PAGE:
         skip = -out.data_ptr() % _HUGE_PAGE
         length = (out.nbytes - skip) // _HUGE_PAGE * _HUGE_PAGE
-        _madvise(ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE)
+        _madvise(
+            ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE
+        )
     return out

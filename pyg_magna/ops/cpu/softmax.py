@@ -164,4 +164,6 @@ def softmax_backward(
     shared, incoming, outgoing = (_WORK * grad.numel(), *_layout(grad)), *index[:2]
     edges = by_source, grad, slope, mean
     _target_sums(incoming.size, *shared, incoming.ptr, index.slot, *edges, grad_target)
-    _source_sums(outgoing.size, *shared, outgoing.ptr, outgoing.neighbour, *edges, grad_source, keep)
+    _source_sums(
+        outgoing.size, *shared, outgoing.ptr, outgoing.neighbour, *edges, grad_source, keep
+    )

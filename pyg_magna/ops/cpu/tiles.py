@@ -30,7 +30,9 @@ def spans(dtype: torch.dtype, heads: int, channels: int) -> list[Span]:
 
     def cut(size: int, step: int) -> list[tuple[int, int, int]]:
         whole = size // step * step
-        return [part for part in [(0, whole, step), (whole, size, size - whole)] if part[1] > part[0]]
+        return [
+            part for part in [(0, whole, step), (whole, size, size - whole)] if part[1] > part[0]
+        ]
 
     room = _BYTES // dtype.itemsize
     return [

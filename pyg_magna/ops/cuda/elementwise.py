@@ -26,8 +26,8 @@ def kept(position: tl.tensor, keys: tl.tensor, key: tl.tensor, threshold: tl.ten
 
 @Kernel
 def _drop(
-    x: tl.tensor, out: tl.tensor, size: tl.int64,
-    scale: tl.float64, keys: tl.tensor, key: tl.int32, threshold: tl.int32,
+    x: tl.tensor, out: tl.tensor, size: tl.int64, scale: tl.float64, keys: tl.tensor, key: tl.int32,
+    threshold: tl.int32,
     BLOCK: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32

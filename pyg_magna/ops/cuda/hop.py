@@ -50,8 +50,8 @@ def _launches(rows: int, hubs: int, segments: int, heads: int, channels: int) ->
 
 @triton.jit
 def _spread(  # type: ignore[no-untyped-def]
-    per_head: tl.tensor, ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
-    WIDTH: tl.constexpr,
+    per_head: tl.tensor,
+    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
     repeated = tl.broadcast_to(per_head[:, :, :, None], ROWS, EDGES, GROUP, WIDTH)
     return tl.reshape(repeated, ROWS, EDGES, GROUP * WIDTH)
@@ -59,10 +59,9 @@ def _spread(  # type: ignore[no-untyped-def]
 
 @Kernel
 def _hop(
-    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor,
-    source: tl.tensor, slot: tl.tensor, weights: tl.tensor, state: tl.tensor, value: tl.tensor, out: tl.tensor,
-    carry: tl.float64, restart: tl.float64, gain: tl.tensor,
-    keys: tl.tensor, key: tl.int32, threshold: tl.int32,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, source: tl.tensor, slot: tl.tensor,
+    weights: tl.tensor, state: tl.tensor, value: tl.tensor, out: tl.tensor, carry: tl.float64,
+    restart: tl.float64, gain: tl.tensor, keys: tl.tensor, key: tl.int32, threshold: tl.int32,
     count: tl.int32, piece: tl.int32,
     MERGE: tl.constexpr, LATER_PIECE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
@@ -127,16 +126,14 @@ def hop(
 
 @Kernel
 def _hop_backward(
-    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor,
-    target: tl.tensor, weights: tl.tensor, state: tl.tensor, grad: tl.tensor, grad_state: tl.tensor,
-    grad_value: tl.tensor, grad_weights: tl.tensor,
-    carry: tl.float64, restart: tl.float64, gain: tl.tensor,
-    keys: tl.tensor, key: tl.int32, threshold: tl.int32,
-    count: tl.int32, piece: tl.int32,
-    WEIGHTS_STARTED: tl.constexpr, VALUE_STARTED: tl.constexpr,
-    SIGNED: tl.constexpr, RESTARTS: tl.constexpr, MERGE: tl.constexpr, LATER_PIECE: tl.constexpr,
-    HEADS: tl.constexpr, CHANNELS: tl.constexpr,
-    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, target: tl.tensor, weights: tl.tensor,
+    state: tl.tensor, grad: tl.tensor, grad_state: tl.tensor, grad_value: tl.tensor,
+    grad_weights: tl.tensor, carry: tl.float64, restart: tl.float64, gain: tl.tensor,
+    keys: tl.tensor, key: tl.int32, threshold: tl.int32, count: tl.int32, piece: tl.int32,
+    WEIGHTS_STARTED: tl.constexpr, VALUE_STARTED: tl.constexpr, SIGNED: tl.constexpr,
+    RESTARTS: tl.constexpr, MERGE: tl.constexpr, LATER_PIECE: tl.constexpr, HEADS: tl.constexpr,
+    CHANNELS: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = partials.dtype.element_ty
     exists, row, begin, end, partial = read_tasks(tasks, hubs, count, MERGE, ROWS)
@@ -201,9 +198,8 @@ def _hop_backward(
 
 def hop_backward(
     rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,
-    grad_state: Tensor | None, grad_value: Tensor, value_started: bool,
-    grad_weights: Tensor | None, weights_started: bool,
-    carry: float, restart: float, gain: Tensor | None, mask: Mask,
+    grad_state: Tensor | None, grad_value: Tensor, value_started: bool, grad_weights: Tensor | None,
+    weights_started: bool, carry: float, restart: float, gain: Tensor | None, mask: Mask,
 ) -> None:  # fmt: skip
     heads, channels = weights.size(1), state.size(1) // weights.size(1)
     args = (

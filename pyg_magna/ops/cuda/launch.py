@@ -12,7 +12,6 @@ import triton.language as tl
 INTERPRETED = triton.knobs.runtime.interpret
 
 
-
 class Launch(NamedTuple):
     """One pass of a kernel. A kernel takes ``scalars`` after its arguments, and ``block`` last."""
 
@@ -96,8 +95,8 @@ def read_tasks(  # type: ignore[no-untyped-def]
 
 @triton.jit
 def columns(  # type: ignore[no-untyped-def]
-    group: tl.tensor, piece: tl.tensor, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
-    GROUP: tl.constexpr, WIDTH: tl.constexpr,
+    group: tl.tensor, piece: tl.tensor,
+    HEADS: tl.constexpr, CHANNELS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ):  # fmt: skip
     """A group's heads, the columns of one piece of their channels, and which columns exist.
 

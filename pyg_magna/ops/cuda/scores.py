@@ -27,8 +27,8 @@ def _tanh(x: tl.tensor):  # type: ignore[no-untyped-def]
 @Kernel
 def _scores(
     x: tl.tensor, att: tl.tensor, att2: tl.tensor, out: tl.tensor, out2: tl.tensor, rows: tl.int32,
-    SQUASH: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
-    ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
+    SQUASH: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
+    GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = out.dtype.element_ty
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
@@ -68,15 +68,16 @@ def scores(x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> N
 
 @triton.jit
 def _spread(per_head: tl.tensor, ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
-    return tl.reshape(tl.broadcast_to(per_head[:, :, None], ROWS, GROUP, WIDTH), ROWS, GROUP * WIDTH)
+    return tl.reshape(
+        tl.broadcast_to(per_head[:, :, None], ROWS, GROUP, WIDTH), ROWS, GROUP * WIDTH
+    )
 
 
 @Kernel
 def _scores_backward(
     x: tl.tensor, att: tl.tensor, att2: tl.tensor, grad: tl.tensor, grad2: tl.tensor,
     grad_x: tl.tensor, partial: tl.tensor, rows: tl.int32,
-    SQUASH: tl.constexpr, ACCUMULATE: tl.constexpr,
-    HEADS: tl.constexpr, CHANNELS: tl.constexpr,
+    SQUASH: tl.constexpr, ACCUMULATE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = grad.dtype.element_ty
@@ -123,4 +124,4 @@ def scores_backward(
     args = x, *(*atts, None)[:2], *(*grads, None)[:2], grad_x, partial
     _scores_backward([launch], args, (squash, accumulate))
     # Separate tensors, because two results of one operator may not share memory.
-    return torch.unbind_copy(partial.sum(0)) if len(atts) > 1 else [partial.sum((0, 1))]
+    return torch.unbind_copy(partial.sum(0)) if len(atts) > 1 else [partial.sum((0, 1))]  # type: ignore

@@ -42,10 +42,11 @@ def _launches(rows: int, hubs: int, segments: int, slots: int, heads: int) -> li
 
 @triton.jit
 def _block(  # type: ignore[no-untyped-def]
-    tasks: tl.tensor, hubs: tl.tensor, count: tl.tensor, MERGE: tl.constexpr, HEADS: tl.constexpr,
-    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    tasks: tl.tensor, hubs: tl.tensor, count: tl.tensor,
+    MERGE: tl.constexpr, HEADS: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr,
+    GROUP: tl.constexpr,
 ):  # fmt: skip
-    """Which rows and heads exist, the rows, their first edges, ends, longest length and partials."""
+    """Which rows and heads exist, the rows, first edges, ends, longest length and partials."""
     exists, row, begin, end, partial = read_tasks(tasks, hubs, count, MERGE, ROWS)
     head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, None, :]
     first = begin[:, None, None] + tl.arange(0, EDGES)[None, :, None]
@@ -58,8 +59,9 @@ def _block(  # type: ignore[no-untyped-def]
 
 @triton.jit
 def _edge_scores(  # type: ignore[no-untyped-def]
-    e: tl.tensor, stop: tl.tensor, row: tl.tensor, head: tl.tensor, source: tl.tensor, edge: tl.tensor,
-    source_score: tl.tensor, target_score: tl.tensor, edge_score: tl.tensor, mask: tl.tensor, slope: tl.tensor,
+    e: tl.tensor, stop: tl.tensor, row: tl.tensor, head: tl.tensor, source: tl.tensor,
+    edge: tl.tensor, source_score: tl.tensor, target_score: tl.tensor, edge_score: tl.tensor,
+    mask: tl.tensor, slope: tl.tensor,
     FLOAT: tl.constexpr, HEADS: tl.constexpr,
 ):  # fmt: skip
     """The scores, which edges take part, and which were positive before the LeakyReLU."""
@@ -82,15 +84,16 @@ def _edge_scores(  # type: ignore[no-untyped-def]
 @Kernel
 def _kth_largest(
     tasks: tl.tensor, hubs: tl.tensor, source: tl.tensor, edge: tl.tensor, source_score: tl.tensor,
-    target_score: tl.tensor, edge_score: tl.tensor, mask: tl.tensor, slope: tl.float64,
-    k: tl.int32, kept: tl.int32, candidates: tl.tensor, floor: tl.tensor,
-    count: tl.int32,
-    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
-    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    target_score: tl.tensor, edge_score: tl.tensor, mask: tl.tensor, slope: tl.float64, k: tl.int32,
+    kept: tl.int32, candidates: tl.tensor, floor: tl.tensor, count: tl.int32,
+    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr, ROWS: tl.constexpr,
+    EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Step down through the distinct scores. A segment lists its ``kept`` best for the merge."""
     FLOAT: tl.constexpr = floor.dtype.element_ty
-    present, row, head, first, stop, length, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
+    present, row, head, first, stop, length, partial = _block(
+        tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP
+    )
     ranks = k
     if MERGE:
         lane = tl.arange(0, EDGES)[None, :, None]
@@ -135,15 +138,17 @@ def _rescale(old_peak: tl.tensor, new_peak: tl.tensor):  # type: ignore[no-untyp
 def _softmax(
     tasks: tl.tensor, hubs: tl.tensor, source: tl.tensor, edge: tl.tensor, source_score: tl.tensor,
     target_score: tl.tensor, edge_score: tl.tensor, mask: tl.tensor, slope: tl.float64,
-    floor: tl.tensor, partials: tl.tensor, slot: tl.tensor, by_target: tl.tensor, by_source: tl.tensor,
-    count: tl.int32,
-    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
-    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    floor: tl.tensor, partials: tl.tensor, slot: tl.tensor, by_target: tl.tensor,
+    by_source: tl.tensor, count: tl.int32,
+    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr, ROWS: tl.constexpr,
+    EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     """Short rows take one launch. The merge hands each segment its row's peak and sum, and a third
     launch, over the segments alone and with ``JOINED`` set, writes their weights."""
     FLOAT: tl.constexpr = partials.dtype.element_ty
-    present, row, head, first, stop, length, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
+    present, row, head, first, stop, length, partial = _block(
+        tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP
+    )
     lowest = tl.full([ROWS, 1, GROUP], -float("inf"), FLOAT)
     if floor is not None:
         lowest = tl.load(floor + row * HEADS + head, present, 0)
@@ -233,14 +238,15 @@ def _through_leaky(signed: tl.tensor, slope: tl.tensor, FLOAT: tl.constexpr):  #
 
 @Kernel
 def _target_sums(
-    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, slot: tl.tensor,
-    by_source: tl.tensor, grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_target: tl.tensor,
-    count: tl.int32,
-    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
-    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, slot: tl.tensor, by_source: tl.tensor,
+    grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_target: tl.tensor, count: tl.int32,
+    JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr, ROWS: tl.constexpr,
+    EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = grad.dtype.element_ty
-    present, row, head, e, stop, left, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
+    present, row, head, e, stop, left, partial = _block(
+        tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP
+    )
     averages = tl.zeros([ROWS, EDGES, GROUP], FLOAT)
     pulls, masses = averages, averages
     while left > 0:
@@ -273,14 +279,15 @@ def _target_sums(
 
 @Kernel
 def _source_sums(
-    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, target: tl.tensor,
-    by_source: tl.tensor, grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_source: tl.tensor,
-    count: tl.int32,
+    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, target: tl.tensor, by_source: tl.tensor,
+    grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_source: tl.tensor, count: tl.int32,
     KEEP: tl.constexpr, JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = grad.dtype.element_ty
-    present, row, head, e, stop, left, partial = _block(tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP)
+    present, row, head, e, stop, left, partial = _block(
+        tasks, hubs, count, MERGE, HEADS, ROWS, EDGES, GROUP
+    )
     totals = tl.zeros([ROWS, EDGES, GROUP], FLOAT)
     while left > 0:
         live, position = (e < stop) & (head < HEADS), e.to(tl.int64) * HEADS + head
@@ -288,8 +295,12 @@ def _source_sums(
             totals += tl.load(partials + position, live, 0)
         else:
             node = tl.load(target + e, e < stop, 0).to(tl.int64)
-            centred = tl.load(grad + position, live, 0) - tl.load(mean + node * HEADS + head, live, 0)
-            outgoing = _through_leaky(tl.load(by_source + position, live, 0), slope, FLOAT) * centred
+            centred = tl.load(grad + position, live, 0) - tl.load(
+                mean + node * HEADS + head, live, 0
+            )
+            outgoing = (
+                _through_leaky(tl.load(by_source + position, live, 0), slope, FLOAT) * centred
+            )
             totals += outgoing
             if KEEP:
                 tl.store(grad + position, outgoing, live)
@@ -302,8 +313,8 @@ def _source_sums(
 
 
 def softmax_backward(
-    index: Index, by_source: Tensor, grad: Tensor, slope: float,
-    grad_source: Tensor, grad_target: Tensor, keep: bool,
+    index: Index, by_source: Tensor, grad: Tensor, slope: float, grad_source: Tensor,
+    grad_target: Tensor, keep: bool,
 ) -> None:  # fmt: skip
     incoming, outgoing, heads = index.incoming, index.outgoing, grad.size(1)
     partials = grad.new_empty(max(3 * incoming.num_segments, outgoing.num_segments), heads)

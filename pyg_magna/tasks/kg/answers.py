@@ -43,9 +43,13 @@ def filtered_ranks(scores: Tensor, answer: Tensor, known: tuple[Tensor, Tensor])
     ``known`` lists the (query, entity) pairs that are true, and so are no rivals.
     """
     if not torch.stack(scores.aminmax()).isfinite().all():
-        raise FloatingPointError("the model gave a score that is not finite, so it cannot be ranked")
+        raise FloatingPointError(
+            "the model gave a score that is not finite, so it cannot be ranked"
+        )
     own = scores.gather(1, answer.unsqueeze(1))
-    scores.index_put_(known, scores.new_tensor(-torch.inf)).scatter_(1, answer.unsqueeze(1), -torch.inf)
+    scores.index_put_(known, scores.new_tensor(-torch.inf)).scatter_(
+        1, answer.unsqueeze(1), -torch.inf
+    )
     # Rivals count 1, 1/2 or 0 by the sign of their lead. fp32 sums these exactly up to 2^24.
     signs = scores.sub_(own).sign_().sum(1, dtype=torch.double if scores.size(1) > 2**24 else None)
     return 1 + (signs.double() + scores.size(1)) / 2

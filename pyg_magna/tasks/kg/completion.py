@@ -51,7 +51,9 @@ class Completion(Task):
         for name in self.held_out:
             unseen = ~torch.isin(splits[name].cpu()[:, ::2], self.facts[:, ::2])
             self.sizes[f"{name}_with_unseen_entity"] = int(unseen.any(1).sum())
-        names = torch.tensor(list(ascii([data.entities, data.relations]).encode()), dtype=torch.uint8)
+        names = torch.tensor(
+            list(ascii([data.entities, data.relations]).encode()), dtype=torch.uint8
+        )
         self.fingerprint = fingerprint(names, *splits.values())
 
     def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, Tensor]:
@@ -69,10 +71,20 @@ class Completion(Task):
         last[pairs[0, pairs[1] == queries[pairs[0], 0]]] = False
         heads = torch.stack([torch.arange(len(queries)), queries[:, 0]])[:, last]
         weight = counts[share].float() ** self.recipe.count_power
-        parts = queries, visible.flatten(), weight, pairs[:, asked], torch.cat([pairs[:, ~asked], heads], 1)
-        queries, mask, weight, targets, skipped = (x.to(self.device, non_blocking=True) for x in parts)
+        parts = (
+            queries,
+            visible.flatten(),
+            weight,
+            pairs[:, asked],
+            torch.cat([pairs[:, ~asked], heads], 1),
+        )
+        queries, mask, weight, targets, skipped = (
+            x.to(self.device, non_blocking=True) for x in parts
+        )
         vectors, entities = model(queries, *self.graph, mask)
-        loss = smoothed_loss(vectors, entities, weight, targets, skipped, self.recipe.label_smoothing)
+        loss = smoothed_loss(
+            vectors, entities, weight, targets, skipped, self.recipe.label_smoothing
+        )
         return loss, weight.sum()
 
     def _choose_asked(self, row: Tensor, counts: Tensor) -> Tensor:

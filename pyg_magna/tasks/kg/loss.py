@@ -18,7 +18,9 @@ class WeightedLogSumExp(torch.autograd.Function):
     """
 
     @staticmethod
-    def forward(ctx: Any, queries: Tensor, entities: Tensor, weight: Tensor, skipped: Tensor) -> Tensor:
+    def forward(
+        ctx: Any, queries: Tensor, entities: Tensor, weight: Tensor, skipped: Tensor
+    ) -> Tensor:
         total, step = queries.new_zeros(()), slab_rows(entities)
         grad_queries, grad_entities = torch.empty_like(queries), torch.zeros_like(entities)
         for begin in range(0, len(queries), step):
@@ -26,7 +28,9 @@ class WeightedLogSumExp(torch.autograd.Function):
             scores, left_out = queries[rows] @ entities.T, skipped
             if step < len(queries):
                 left_out = skipped[:, (skipped[0] >= begin) & (skipped[0] < begin + step)]
-            scores.view(-1).index_fill_(0, (left_out[0] - begin) * len(entities) + left_out[1], -torch.inf)
+            scores.view(-1).index_fill_(
+                0, (left_out[0] - begin) * len(entities) + left_out[1], -torch.inf
+            )
             peak, chances = scores.amax(1), scores.softmax(1)
             total += (peak - chances.amax(1).log()) @ weight[rows]
             grad_queries[rows] = chances @ entities * weight[rows, None]
@@ -40,7 +44,12 @@ class WeightedLogSumExp(torch.autograd.Function):
 
 
 def smoothed_loss(
-    queries: Tensor, entities: Tensor, weight: Tensor, asked: Tensor, skipped: Tensor, smoothing: float
+    queries: Tensor,
+    entities: Tensor,
+    weight: Tensor,
+    asked: Tensor,
+    skipped: Tensor,
+    smoothing: float,
 ) -> Tensor:
     """The weighted sum of the queries' cross-entropies.
 
@@ -52,7 +61,9 @@ def smoothed_loss(
         return (queries.index_select(0, pairs[0]) * entities.index_select(0, pairs[1])).sum(1)
 
     def counts(pairs: Tensor) -> Tensor:
-        return weight.new_zeros(len(queries)).index_add_(0, pairs[0], weight.new_ones(pairs.size(1)))
+        return weight.new_zeros(len(queries)).index_add_(
+            0, pairs[0], weight.new_ones(pairs.size(1))
+        )
 
     spread = weight / (len(entities) - counts(skipped))
     everywhere = (queries @ entities.sum(0)) @ spread - pair_scores(skipped) @ spread[skipped[0]]

@@ -35,7 +35,11 @@ class DistMult(torch.nn.Module):
         return head * dropout(relation, self.relation_dropout, self.training)
 
     def forward(
-        self, queries: Tensor, edge_index: Tensor, edge_type: Tensor, edge_mask: Tensor | None = None
+        self,
+        queries: Tensor,
+        edge_index: Tensor,
+        edge_type: Tensor,
+        edge_mask: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """The vectors of the queries and of all entities."""
         entities = self.encode(edge_index, edge_type, edge_mask)
@@ -49,10 +53,14 @@ class MAGNADistMult(DistMult):
         self, num_entities: int, num_relations: int, channels: int = 128,
         entity_dropout: float = 0.0, relation_dropout: float = 0.0, init_std: float = 0.1,
         num_layers: int = 1, embedding_channels: int | None = None, rel_channels: int = 32,
-        embedding_dropout: float = 0.0, **options: Any,
+        embedding_dropout: float = 0.0, block_scale: float = 1.0, **options: Any,
     ) -> None:  # fmt: skip
-        super().__init__(num_entities, num_relations, channels, entity_dropout, relation_dropout, init_std)
-        self.embedding_dropout = embedding_dropout
+        super().__init__(
+            num_entities, num_relations, channels, entity_dropout, relation_dropout, init_std
+        )
+        self.embedding_dropout, self.block_scale = embedding_dropout, block_scale
+        if block_scale <= 0:
+            raise ValueError("'block_scale' must be positive")
         self.lin_in = None
         if embedding_channels is not None:
             self.entity = Parameter(init_std * torch.randn(num_entities, embedding_channels))
@@ -66,9 +74,10 @@ class MAGNADistMult(DistMult):
         x = dropout(self.entity, self.embedding_dropout, self.training)
         if self.lin_in is not None:
             x = project(self.lin_in, x)
+        x = x / self.block_scale  # The blocks normalise their input, so this scales what they add.
         for block in self.blocks:
             x = block(x, edge_index, edge_type, edge_mask=edge_mask)
-        return x
+        return x * self.block_scale
 
 
 MODELS: dict[str, Any] = {"magna": MAGNADistMult, "distmult": DistMult}

@@ -57,8 +57,12 @@ def predict(
     model.load_state_dict(stored["state"]["best_model"])
     triples, query = both_ways(stored["triples"], len(relations)), torch.tensor([[entity, kind]])
     vector, entities = model.eval()(query, *encoder_graph(triples))
-    scores = score_entities(vector, entities, query, loopless_relations(triples, 2 * len(relations)))[0]
+    scores = score_entities(
+        vector, entities, query, loopless_relations(triples, 2 * len(relations))
+    )[0]
 
     known = set(triples[(triples[:, :2] == query).all(1), 2].tolist())
-    order = [k for k in scores.argsort(descending=True, stable=True).tolist() if not (new and k in known)]
+    order = [
+        k for k in scores.argsort(descending=True, stable=True).tolist() if not (new and k in known)
+    ]
     return [Prediction(names[k], float(scores[k]), k in known) for k in order[:top]]

@@ -57,7 +57,10 @@ def read_triples(folder: str | Path) -> KnowledgeGraph:
     splits = [
         torch.tensor(
             [
-                [table.setdefault(name, len(table)) for table, name in zip(tables, row, strict=True)]
+                [
+                    table.setdefault(name, len(table))
+                    for table, name in zip(tables, row, strict=True)
+                ]
                 for row in _rows(Path(folder) / file)
             ]
         )

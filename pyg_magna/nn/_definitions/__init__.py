@@ -2,3 +2,9 @@
 
 These files import only torch, torch_geometric and each other.
 """
+
+from .magna_block import MAGNABlock
+from .magna_conv import MAGNAConv
+from .rmagna_conv import RMAGNAConv
+
+__all__ = ["MAGNABlock", "MAGNAConv", "RMAGNAConv"]

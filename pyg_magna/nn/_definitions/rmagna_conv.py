@@ -113,7 +113,7 @@ class RMAGNAConv(MAGNAConv):
                     f"'{name}' must be {dtypes[0]} of shape {list(shape)} on {x.device} "
                     f"(got {given.dtype} of shape {list(given.shape)} on {given.device})"
                 )
-        edges = edges._replace(attr=rel_emb, type=edge_type, mask=edge_mask)
+        edges = Edges(edge_index, edges.size, False, rel_emb, edge_type, edge_mask)
         return self._forward(x, edges, bool(return_attention_weights))
 
     def _relation_scores(self, edges: Edges, used: Tensor) -> Tensor:

@@ -219,7 +219,8 @@ class MAGNAConv(MessagePassing):
             edge_attr = edge_attr.unsqueeze(1) if edge_attr.dim() == 1 else edge_attr
             rows = to_edge_list(edge_index).size(1)
             check_features("edge_attr", edge_attr, self.lin_rel, self.att_src.device, rows)
-        return self._forward(x, edges._replace(attr=edge_attr), bool(return_attention_weights))
+        edges = Edges(edge_index, edges.size, edges.bipartite, edge_attr)
+        return self._forward(x, edges, bool(return_attention_weights))
 
     def _forward(self, x: Tensor | OptPairTensor, edges: Edges, return_weights: bool) -> Any:
         x_src, x_dst = self._by_flow(*x) if edges.bipartite else (x, x)
@@ -323,12 +324,14 @@ class MAGNAConv(MessagePassing):
         attr, edge_index = attr[given], edge_index[:, given]
         if not edges.bipartite:
             edge_index = torch.stack(self._by_flow(*edge_index))
-            loops = compute_loop_attr(edge_index, widen(attr), edges.size[1], False, self.fill_value)
+            loops = compute_loop_attr(
+                edge_index, widen(attr), edges.size[1], False, self.fill_value
+            )
             attr = torch.cat([attr, loops[used[given.size(0) :]].to(attr.dtype)])
         return self._feature_scores(attr)
 
     def _feature_scores(self, attr: Tensor) -> Tensor:
-        assert self.lin_rel is not None
+        assert self.lin_rel is not None and self.att_rel is not None
         projected = self._by_head(widen(self.lin_rel(attr)))
         return (projected.tanh() * self.att_rel).sum(dim=-1)
 

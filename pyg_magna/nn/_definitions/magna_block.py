@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn import Identity, LayerNorm, Linear
+from torch_geometric.nn.inits import reset
 from torch_geometric.typing import Adj
 
 from .magna_conv import MAGNAConv
@@ -79,8 +80,7 @@ class MAGNABlock(torch.nn.Module):
     def reset_parameters(self) -> None:
         r"""Resets all learnable parameters of the module."""
         for module in self.children():
-            if hasattr(module, "reset_parameters"):
-                module.reset_parameters()  # type: ignore[operator]
+            reset(module)
 
     def forward(self, x: Tensor, edge_index: Adj, *args: Any, **kwargs: Any) -> Any:
         r"""Runs the forward pass of the module. Further arguments go to the layer, and attention

@@ -1,0 +1,37 @@
+"""Small generated data sets."""
+
+import torch
+from torch_geometric.data import Data
+
+
+def communities(nodes=120, seed=0, multi_label=False):
+    """Noisy features that neighbours, which share the class, make clear."""
+    generator = torch.Generator().manual_seed(seed)
+    node = torch.arange(nodes)
+    y, source = node % 3, node.repeat(6)
+    target = (source + 3 * torch.randint(nodes // 3, source.shape, generator=generator)) % nodes
+    x = torch.eye(3, 6)[y] + 0.7 * torch.randn(nodes, 6, generator=generator)
+    part = node // 3 % 3
+    masks = {"train_mask": part == 0, "val_mask": part == 1, "test_mask": part == 2}
+    return Data(x, torch.stack([source, target]), y=torch.eye(3)[y] if multi_label else y, **masks)
+
+
+def separate_graphs():
+    graphs = [communities(30 + 6 * seed, seed, multi_label=True) for seed in range(7)]
+    return {"train": graphs[:5], "val": graphs[5:6], "test": graphs[6:]}
+
+
+def write_towns(folder):
+    """People who know those of their own town. Returns the folder."""
+    lines = [f"person {k}\tlives in\ttown {k % 4}" for k in range(32)]
+    lines += [
+        f"person {a}\tknows\tperson {b}" for a in range(32) for b in range(a % 4, 32, 4) if a != b
+    ]
+    order = torch.randperm(len(lines), generator=torch.Generator().manual_seed(0)).tolist()
+    folder.mkdir(exist_ok=True)
+    for name, part in ("train", order[40:]), ("valid", order[:20]), ("test", order[20:40]):
+        (folder / f"{name}.txt").write_text("".join(f"{lines[k]}\n" for k in part))
+    return folder
+
+
+SMALL_KG = {"options.channels": 16, "epochs": 25, "lr": 0.03}

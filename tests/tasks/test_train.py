@@ -1,0 +1,171 @@
+import json
+
+import pytest
+import torch
+
+from pyg_magna.errors import UsageError
+from pyg_magna.tasks import checkpoint, loop, train
+from pyg_magna.tasks.kg.models import MODELS
+from pyg_magna.tasks.node import MaskedNodes, Nodes
+from pyg_magna.tasks.recipe import PRESETS, load_recipe
+from tests.support import ROOT
+from tests.tasks.samples import SMALL_KG, communities, separate_graphs, write_towns
+
+
+def quiet(data, model=None, epochs=20, settings=None, **options):
+    return train(
+        data, model, settings={"epochs": epochs} | (settings or {}), progress=False, **options
+    )
+
+
+@pytest.mark.parametrize("model", ["magna", "gat"])
+def test_a_run_learns_and_writes_its_result(model, tmp_path, device):
+    data, before = communities(), torch.get_rng_state()
+    run = quiet(data, model, 80, seeds=2, out=tmp_path, device=device)
+    result = json.loads((tmp_path / "result.json").read_text())
+    accuracy = result["test"]["accuracy"]
+    assert accuracy["mean"] == pytest.approx(sum(accuracy["runs"]) / 2) and accuracy["mean"] > 0.85
+    assert result["val"] == run.result["val"] and result["sizes"]["nodes"] == 120
+    assert torch.equal(before, torch.get_rng_state()) and data.x.is_cpu
+    data = data.to(device)
+    right = run.models[1](data.x, data.edge_index).argmax(1) == data.y
+    assert right[data.test_mask].double().mean().item() == pytest.approx(accuracy["runs"][1])
+
+
+def test_separate_multi_label_graphs():
+    run = quiet(separate_graphs(), epochs=60, settings={"batch_size": 2})
+    assert run.result["test"]["micro_f1"]["mean"] > 0.8
+
+
+def test_test_labels_play_no_part_in_training():
+    data, changed = communities(), communities()
+    changed.y = torch.where(data.test_mask, (data.y + 1) % 3, data.y)
+    settings = {"consistency": 1.0, "node_dropout": 0.3}
+    a, b = (quiet(each, settings=settings) for each in (data, changed))
+    assert all(map(torch.equal, a.models[0].parameters(), b.models[0].parameters()))
+    assert a.result["test"] != b.result["test"]
+
+
+def test_sparse_features_give_the_dense_result():
+    data = communities()
+    data.x = torch.cat([data.x, torch.zeros(120, 60)], 1)
+    task = MaskedNodes(data, load_recipe(["nodes"], None, None, {}), torch.device("cpu"))
+    model = task.build_model().eval()
+    assert task.graph.x.layout == torch.sparse_csr
+    torch.testing.assert_close(task._logits(model, task.graph), model(data.x, data.edge_index))
+
+
+def test_early_stopping_returns_the_best_epoch(tmp_path):
+    run = quiet(communities(), epochs=2000, settings={"patience": 5}, out=tmp_path)
+    history = torch.load(tmp_path / "seed-0.pt", weights_only=True)["state"]["history"]
+    assert len(history) == run.result["epochs"][0] < 2000
+    assert run.result["val"]["accuracy"]["mean"] == max(entry["accuracy"] for entry in history)
+
+
+@pytest.mark.parametrize("kind", ["nodes", "triples"])
+def test_a_killed_run_resumes_to_the_same_bits(kind, tmp_path, monkeypatch):
+    data = communities() if kind == "nodes" else write_towns(tmp_path / "towns")
+    options = {
+        "seeds": 2,
+        "settings": SMALL_KG | {"epochs": 4} if kind == "triples" else {"epochs": 4},
+    }
+    whole = quiet(data, **options)
+
+    save, saves = torch.save, []
+
+    def die_halfway(content, file):
+        saves.append(content["state"]["epoch"])
+        if len(saves) == 8:
+            file.write(b"half a checkpoint")
+            raise KeyboardInterrupt
+        save(content, file)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(loop, "SAVE_SECONDS", 0)
+        patch.setattr(loop, "SAVE_RATIO", 0)
+        patch.setattr(torch, "save", die_halfway)
+        quiet(data, out=tmp_path / "run", **options)
+    assert checkpoint.load_checkpoint(tmp_path / "run/seed-1.pt")["state"]["epoch"] == 2
+    resumed = quiet(data, out=tmp_path / "run", **options)
+    assert resumed.result["test"] == whole.result["test"]
+    for a, b in zip(whole.models, resumed.models, strict=True):
+        assert all(map(torch.equal, a.parameters(), b.parameters()))
+
+
+def test_a_run_is_never_overwritten_unasked(tmp_path):
+    first = quiet(communities(), seeds=2, out=tmp_path)
+    stored = {path: path.read_bytes() for path in tmp_path.iterdir()}
+    for reason, data, options in (
+        ("different lr", communities(), {"seeds": 2, "settings": {"lr": 0.3}}),
+        ("different data", communities(seed=1), {"seeds": 2}),
+        ("more seeds", communities(), {}),
+        ("options", communities(), {"overwrite": True, "settings": {"options.heads": 7}}),
+    ):
+        with pytest.raises(UsageError, match=reason):
+            quiet(data, out=tmp_path, **options)
+    assert quiet(communities(), seeds=2, out=tmp_path).result == first.result
+    assert stored == {path: path.read_bytes() for path in tmp_path.iterdir()}
+    assert len(quiet(communities(), seeds=3, out=tmp_path).result["seeds"]) == 3
+    quiet(communities(seed=1), out=tmp_path, overwrite=True)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["result.json", "seed-0.pt"]
+
+
+@pytest.mark.parametrize(
+    "content, message", [(b"junk", "not a readable"), ({"format": 99}, "format 99")]
+)
+def test_a_bad_checkpoint_is_named(content, message, tmp_path):
+    path = tmp_path / "seed-0.pt"
+    path.write_bytes(content) if isinstance(content, bytes) else torch.save(content, path)
+    with pytest.raises(UsageError, match=message):
+        quiet(communities(), out=tmp_path)
+
+
+def test_format_1_still_opens():
+    """The stored run was trained on `write_towns` by the release that made format 1."""
+    from pyg_magna.tasks import predict
+
+    found = predict(ROOT / "tests/tasks/format_1", head="person 0", relation="lives in", top=1)
+    assert found[0].name == "town 0"
+
+
+def test_a_loss_that_turns_nan_stops_the_run_and_keeps_the_best(tmp_path, monkeypatch):
+    step, calls = loop.backward_step, []
+
+    def diverge(*args):
+        calls.append(step(*args))
+        return calls[-1] * (torch.nan if len(calls) > 5 else 1)
+
+    monkeypatch.setattr(loop, "backward_step", diverge)
+    with pytest.raises(FloatingPointError, match="epoch 6"):
+        quiet(communities(), out=tmp_path)
+    state = checkpoint.load_checkpoint(tmp_path / "seed-0.pt")["state"]
+    assert state["epoch"] == 5 and state["best_model"] and not (tmp_path / "result.json").exists()
+
+
+@pytest.mark.parametrize(
+    "name, change",
+    [
+        ("x", lambda x: None),
+        ("x", lambda x: x / 0),
+        ("y", lambda y: y - 1),
+        ("y", lambda y: y + 0.5),
+        ("y", lambda y: y[1:]),
+        ("val_mask", lambda mask: None),
+        ("val_mask", lambda mask: mask & False),
+        ("val_mask", lambda mask: mask | True),
+        ("train_mask", lambda mask: mask.long()),
+    ],
+)
+def test_bad_data_is_named(name, change):
+    data = communities()
+    data[name] = change(data[name])
+    with pytest.raises(UsageError, match=f"'{name}'"):
+        quiet(data)
+
+
+@pytest.mark.parametrize("path", sorted(PRESETS.glob("*.json")), ids=lambda path: path.stem)
+def test_every_preset_builds_its_model(path):
+    recipe = load_recipe([], None, path.stem, {})
+    triples = path.stem.startswith(("triples", "wn18rr", "fb15k"))
+    model = (MODELS if triples else Nodes.models)[recipe.model](6, 4, **recipe.options)
+    assert f"-{recipe.model}" in path.stem and list(model.parameters())
