@@ -55,7 +55,11 @@ def hops(case, edge_index, nodes):
 def run(args, device):
     source = torch.rand(2**28, device=device)
     target = source.clone()
-    copy = 2 * source.nbytes / milliseconds(lambda: target.copy_(source), device) / 1e6
+    copies = (
+        lambda: target.copy_(source),
+        lambda: torch.neg(source, out=target),
+    )  # The faster counts.
+    copy = 2 * source.nbytes / min(milliseconds(each, device) for each in copies) / 1e6
     rows = []
     for case in CASES[device]:
         if case.layer == "MAGNA" and args.only in " ".join(map(str, case)):

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 import time
+import warnings
 from multiprocessing import get_context
 
 import pytest
@@ -16,6 +17,7 @@ from benchmarks import bandwidth, graphs, harness, peers, report, speed
 
 def fill_compile_cache(case, root):
     """Compiling the peer takes far longer than timing it, so it happens beside the tests."""
+    warnings.simplefilter("ignore")
     torch._inductor.config.compile_threads = 1
     _, edge_index, nodes = graphs.load(case.graph, root, "cuda")
     conv, x, grad = case.build(nodes, "cuda")

@@ -52,7 +52,10 @@ class Kernels(Protocol):
         self, rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor,
         out: Tensor, carry: float, restart: float, gain: Tensor | None, mask: Mask,
     ) -> None:  # fmt: skip
-        """``out = carry * mask(weights) @ state + restart * gain * value``. None stands for 1, with one head."""
+        """``out = carry * mask(weights) @ state + restart * gain * value``.
+
+        Without ``weights`` each is 1 and there is one head. Without ``gain`` it is 1.
+        """
 
     def hop_backward(
         self, rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,

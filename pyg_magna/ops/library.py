@@ -69,9 +69,11 @@ class Operator:
         }
         function: Any = type(self.name, (torch.autograd.Function,), methods)
         op, count = self.op, self.operands
+        # Function.apply only adds support for torch.func, under which the kernels never run.
+        start = super(torch.autograd.Function, function).apply
 
         def apply(*args: Any) -> Any:
-            return function.apply(*args[:count], args[count:])
+            return start(*args[:count], args[count:])
 
         _library.impl(self.name, _filled(apply), "Autograd")
         return lambda *args: op(*args) if torch.compiler.is_compiling() else apply(*args)

@@ -38,34 +38,42 @@ def propagate(
 
 
 def _contiguous(args: tuple) -> Problem:
-    tensors = [None if x is None else x.contiguous() for x in args[:NUM_TENSORS]]
-    return unflatten((*tensors, *args[NUM_TENSORS:]))
+    return unflatten(
+        [x if x is None else x.contiguous() for x in args[:NUM_TENSORS]] + [*args[NUM_TENSORS:]]
+    )
 
 
 def _checked(problem: Problem) -> Problem:
     """The kernels trust these shapes, and a parameter may have been replaced by any tensor."""
-    value, source_key, target_key, att_src, att_dst, edge_score, learned = problem.operands
-    _, _, sources, targets, slots = problem.graph
-    heads, width = problem.settings.heads, value.size(1)
-    channels = width // max(heads, 1)
-    square = problem.hops != 1 or problem.settings.gains[1] != 0 or learned is not None
-    square = square or (att_dst is not None and target_key is None)
-    for name, tensor, shape in (
-        ("x", value, (sources, heads * channels)),
-        ("x", value if square else None, (targets, width)),
-        ("x", source_key, (sources, heads * channels)),
-        ("x", target_key, (targets, width)),
-        ("att_src", att_src, (1, heads, channels)),
-        ("att_dst", att_dst, (1, heads, channels)),
-        ("edge_attr", edge_score, (slots, heads)),
-        ("edge_mask", problem.edge_mask, (slots,)),
-        ("theta", learned, (problem.hops + 1,)),
-    ):
-        if tensor is not None and (tensor.shape != shape or tensor.device != value.device):
+    (value, _, target_key, _, att_dst, _, learned), settings, graph, edge_mask, _ = problem
+    _, _, sources, targets, slots = graph
+    heads, device = settings.heads, value.device
+    channels = value.size(1) // heads
+    nodes, vector = (sources, heads * channels), (1, heads, channels)
+    shapes = (
+        nodes,
+        nodes,
+        (targets, nodes[1]),
+        vector,
+        vector,
+        (slots, heads),
+        (len(settings.gains),),
+        (slots,),
+    )
+    for k, tensor in enumerate((*problem.operands, edge_mask)):
+        if tensor is not None and (tensor.shape != shapes[k] or tensor.device != device):
             raise ValueError(
-                f"'{name}' should give shape {list(shape)} on {value.device} "
-                f"(got {list(tensor.shape)} on {tensor.device})"
+                f"'{(*Operands._fields, 'edge_mask')[k]}' must have shape {list(shapes[k])} on "
+                f"{device} (got {list(tensor.shape)} on {tensor.device})"
             )
+    if sources != targets and (
+        list(settings.gains[1:]) != [0]
+        or learned is not None
+        or (att_dst is not None and target_key is None)
+    ):
+        raise ValueError(
+            "Between two node sets there is one hop, and the targets need their own key"
+        )
     return problem
 
 
