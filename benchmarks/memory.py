@@ -1,0 +1,47 @@
+"""Peak resident memory of one MAGNA step on the CPU, each implementation in a fresh process.
+
+It counts the input, the prepared graph and the step, after a tiny step has loaded all code. Linux only.
+"""
+
+import json
+import os
+import re
+from multiprocessing import get_context
+from pathlib import Path
+
+from benchmarks import graphs, harness, peers
+from benchmarks.speed import CASES
+
+
+def status_mb(field):
+    return int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1]) / 1024
+
+
+def peak_mb(case, builder, edge_index, nodes):
+    def step(edge_index, nodes):
+        conv, x, grad = case.build(nodes, "cpu")
+        harness.training_step(builder(conv, edge_index.clone(), nodes), conv, x, grad)()
+
+    edge_index = edge_index.clone()  # Out of shared memory, which would count when first read.
+    step(graphs.power_law(3000, 6000), 3000)
+    Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
+    before = status_mb("VmRSS")
+    step(edge_index, nodes)
+    return round(status_mb("VmHWM") - before, 1)
+
+
+if __name__ == "__main__":
+    args, rows = harness.arguments(__doc__).parse_args(), []
+    os.environ["MALLOC_MMAP_THRESHOLD_"] = "65536"  # Freed tensors then leave the resident set.
+    builders = {"pyg_magna": peers.ours, **peers.available("cpu")}
+    del builders["PyG compiled"]  # The compiler's own memory would count against it.
+    for case in CASES["cpu"]:
+        wanted = case.layer == "MAGNA" and case.graph not in ("Cora", "PubMed")
+        if wanted and args.only in " ".join(map(str, case)):
+            label, edge_index, nodes = graphs.load(case.graph, args.root)
+            rows.append(case.row(label, edge_index) | {"nodes": nodes, "peak_mb": {}})
+            for name, builder in builders.items():
+                with get_context("spawn").Pool(1) as pool:
+                    rows[-1]["peak_mb"][name] = pool.apply(peak_mb, (case, builder, edge_index, nodes))
+            print(json.dumps(rows[-1]), flush=True)
+    harness.save(args.out, "memory_cpu", "cpu", rows=rows)
