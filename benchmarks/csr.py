@@ -45,10 +45,12 @@ def _by_node(x, heads):
 
 class Diffusion(torch.autograd.Function):
     @staticmethod
-    def forward(ctx, value, as_source, as_target, graph, slope, K, alpha):
+    def forward(ctx, value, as_source, as_target, by_edge, graph, slope, K, alpha):
         raw = _by_head(as_source).index_select(0, graph.source) + graph.per_edge(
             _by_head(as_target)
         )
+        if by_edge is not None:
+            raw += _by_head(by_edge)
         weight = F.leaky_relu(raw, slope)
         weight = weight.sub_(graph.per_edge(graph.row_maxima(weight))).exp_()
         weight /= graph.per_edge(graph.row_sums(weight))
@@ -78,4 +80,5 @@ class Diffusion(torch.autograd.Function):
         pull = pull.sub_(graph.per_edge(graph.row_sums(pull * weight))).mul_(weight)
         pull = torch.ops.aten.leaky_relu_backward(pull, raw, slope, False)
         grads = grad_value, graph.transpose(pull) @ graph.ones, graph.row_sums(pull)
-        return *(_by_node(each, heads) for each in grads), None, None, None, None
+        by_edge = _by_node(pull, heads) if ctx.needs_input_grad[3] else None
+        return *(_by_node(each, heads) for each in grads), by_edge, None, None, None, None

@@ -27,7 +27,9 @@ class Case(NamedTuple):
         """The layer, its input and the gradient of its output. Input width is heads x channels."""
         torch.manual_seed(0)
         width = self.heads * self.channels
-        conv = getattr(nn, f"{self.layer}Conv")(width, self.channels, heads=self.heads, **options).to(device)
+        conv = getattr(nn, f"{self.layer}Conv")(
+            width, self.channels, heads=self.heads, **options
+        ).to(device)
         x = torch.randn(nodes, width, device=device, requires_grad=True)
         return conv, x, torch.randn_like(x)
 

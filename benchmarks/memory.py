@@ -1,6 +1,6 @@
 """Peak resident memory of one MAGNA step on the CPU, each implementation in a fresh process.
 
-It counts the input, the prepared graph and the step, after a tiny step has loaded all code. Linux only.
+It counts the input, the prepared graph and the step, after a step on another graph has loaded all code. Linux only.
 """
 
 import json
@@ -23,7 +23,7 @@ def peak_mb(case, builder, edge_index, nodes):
         harness.training_step(builder(conv, edge_index.clone(), nodes), conv, x, grad)()
 
     edge_index = edge_index.clone()  # Out of shared memory, which would count when first read.
-    step(graphs.power_law(3000, 6000), 3000)
+    step(graphs.power_law(20_000, 20_000), 20_000)
     Path("/proc/self/clear_refs").write_text("5")  # Resets the peak.
     before = status_mb("VmRSS")
     step(edge_index, nodes)
@@ -42,6 +42,8 @@ if __name__ == "__main__":
             rows.append(case.row(label, edge_index) | {"nodes": nodes, "peak_mb": {}})
             for name, builder in builders.items():
                 with get_context("spawn").Pool(1) as pool:
-                    rows[-1]["peak_mb"][name] = pool.apply(peak_mb, (case, builder, edge_index, nodes))
+                    rows[-1]["peak_mb"][name] = pool.apply(
+                        peak_mb, (case, builder, edge_index, nodes)
+                    )
             print(json.dumps(rows[-1]), flush=True)
     harness.save(args.out, "memory_cpu", "cpu", rows=rows)

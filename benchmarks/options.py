@@ -40,9 +40,13 @@ if __name__ == "__main__":
     for case in CASES["cpu"]:
         if case.graph in ("PubMed", "FB15k-237") and args.only in " ".join(map(str, case)):
             label, edge_index, nodes = graphs.load(case.graph, args.root)
-            names = [name for name, (_, magna) in OPTIONS.items() if case.layer == "MAGNA" or not magna]
+            names = [
+                name for name, (_, magna) in OPTIONS.items() if case.layer == "MAGNA" or not magna
+            ]
             with backend("fused"):
                 steps = {name: step_with(name, case, edge_index, nodes) for name in names}
-                rows.append(case.row(label, edge_index) | {"ms": harness.time_side_by_side(steps, "cpu", 1)})
+                rows.append(
+                    case.row(label, edge_index) | {"ms": harness.time_side_by_side(steps, "cpu", 1)}
+                )
             print(json.dumps(rows[-1]), flush=True)
     harness.save(args.out, "options_cpu", "cpu", rows=rows)

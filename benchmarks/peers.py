@@ -31,9 +31,20 @@ def node_terms(conv, x):
     return value, (key * conv.att_src).sum(-1), (query * conv.att_dst).sum(-1)
 
 
-def looped(edge_index, nodes):
-    edge_index = add_self_loops(edge_index, num_nodes=nodes)[0]
-    return sort_edge_index(edge_index, num_nodes=nodes, sort_by_row=False)
+def relation_term(conv, kinds):
+    """Each edge's term, [E, H], or None for a layer without relations."""
+    if kinds is None:
+        return None
+    table = conv.lin_rel(torch.cat([conv.rel_emb, conv.loop_emb[None]]))
+    table = (table.view(-1, conv.heads, conv.out_channels).tanh() * conv.att_rel).sum(-1)
+    return table.gather(0, kinds[:, None].expand(-1, conv.heads))
+
+
+def looped(conv, edge_index, nodes, edge_type):
+    """The edges with loops, sorted by target, and their relations."""
+    loop = None if edge_type is None else conv.num_relations
+    edge_index, kinds = add_self_loops(edge_index, edge_type, loop, nodes)
+    return sort_edge_index(edge_index, kinds, nodes, sort_by_row=False)
 
 
 class PlainMAGNA(torch_geometric.nn.MessagePassing):
@@ -41,10 +52,12 @@ class PlainMAGNA(torch_geometric.nn.MessagePassing):
         super().__init__(aggr="add", node_dim=0)
         self.conv = conv
 
-    def forward(self, x, edge_index):
+    def forward(self, x, edge_index, kinds):
         conv = self.conv
         value, as_source, as_target = node_terms(conv, x)
         score = as_source.index_select(0, edge_index[0]) + as_target.index_select(0, edge_index[1])
+        if kinds is not None:
+            score = score + relation_term(conv, kinds)
         weight = softmax(F.leaky_relu(score, conv.negative_slope), edge_index[1], num_nodes=len(x))
         state = value
         for _ in range(conv.K):
@@ -61,12 +74,8 @@ def _pyg_layer(conv):
     layer = torch_geometric.nn.GATConv(
         conv.in_channels, conv.out_channels, conv.heads, add_self_loops=False
     )
-    layer.lin, layer.att_src, layer.att_dst, layer.bias = (
-        conv.lin,
-        conv.att_src,
-        conv.att_dst,
-        conv.bias,
-    )
+    for name in "lin", "att_src", "att_dst", "bias":
+        setattr(layer, name, getattr(conv, name))
     return layer
 
 
@@ -74,38 +83,44 @@ def ours(conv, edge_index, nodes):
     return lambda x: conv(x, edge_index)
 
 
-def pyg(conv, edge_index, nodes):
-    layer, edge_index = _pyg_layer(conv), looped(edge_index, nodes)
-    return lambda x: layer(x, edge_index)
+def pyg(conv, edge_index, nodes, edge_type=None):
+    layer, graph = _pyg_layer(conv), looped(conv, edge_index, nodes, edge_type)
+    return lambda x: layer(x, *graph)
 
 
-def pyg_compiled(conv, edge_index, nodes):
+def pyg_compiled(conv, edge_index, nodes, edge_type=None):
     torch.compiler.reset()
-    layer, edge_index = torch.compile(_pyg_layer(conv), dynamic=False), looped(edge_index, nodes)
-    return lambda x: layer(x, edge_index)
+    layer = torch.compile(_pyg_layer(conv), dynamic=False)
+    graph = looped(conv, edge_index, nodes, edge_type)
+    return lambda x: layer(x, *graph)
 
 
-def csr(conv, edge_index, nodes):
-    graph = BlockDiagonal(looped(edge_index, nodes), nodes, conv.heads)
+def csr(conv, edge_index, nodes, edge_type=None):
+    edge_index, kinds = looped(conv, edge_index, nodes, edge_type)
+    graph = BlockDiagonal(edge_index, nodes, conv.heads)
 
     def forward(x):
-        out = Diffusion.apply(*node_terms(conv, x), graph, conv.negative_slope, *recurrence(conv))
+        terms = *node_terms(conv, x), relation_term(conv, kinds)
+        out = Diffusion.apply(*terms, graph, conv.negative_slope, *recurrence(conv))
         return out.flatten(1) + conv.bias
 
     return forward
 
 
-def dgl(conv, edge_index, nodes):
+def dgl(conv, edge_index, nodes, edge_type=None):
     import dgl
     from dgl import ops
 
-    graph = dgl.graph(tuple(looped(edge_index, nodes).int()), num_nodes=nodes)
+    edge_index, kinds = looped(conv, edge_index, nodes, edge_type)
+    graph = dgl.graph(tuple(edge_index.int()), num_nodes=nodes)
     graph.create_formats_()
     K, alpha = recurrence(conv)
 
     def forward(x):
         value, as_source, as_target = node_terms(conv, x)
         score = ops.u_add_v(graph, as_source.unsqueeze(-1), as_target.unsqueeze(-1))
+        if kinds is not None:
+            score = score + relation_term(conv, kinds).unsqueeze(-1)
         weight, state = ops.edge_softmax(graph, F.leaky_relu(score, conv.negative_slope)), value
         for _ in range(K):
             state = ops.u_mul_e_sum(graph, state, weight)

@@ -19,13 +19,17 @@ def measure(label, edge_index, edge_type, nodes, with_peers):
     torch.manual_seed(0)
     conv = RMAGNAConv(WIDTH, CHANNELS, RELATIONS, heads=HEADS)
     x, grad = torch.randn(nodes, WIDTH, requires_grad=True), torch.randn(nodes, WIDTH)
-    steps = {"RMAGNAConv": harness.training_step(lambda x: conv(x, edge_index, edge_type), conv, x, grad)}
+    steps = {
+        "RMAGNAConv": harness.training_step(lambda x: conv(x, edge_index, edge_type), conv, x, grad)
+    }
     expected = steps["RMAGNAConv"]()
     if with_peers:
         plain = MAGNAConv(WIDTH, CHANNELS, HEADS)
         steps["MAGNAConv"] = harness.training_step(lambda x: plain(x, edge_index), plain, x, grad)
         for name, builder in peers.available("cpu").items():
-            steps[name] = harness.training_step(builder(conv, edge_index, nodes, edge_type), conv, x, grad)
+            steps[name] = harness.training_step(
+                builder(conv, edge_index, nodes, edge_type), conv, x, grad
+            )
             harness.check_agreement(name, steps[name](), expected)
         steps["MAGNAConv"]()
     else:
@@ -50,6 +54,8 @@ if __name__ == "__main__":
     with backend("fused"):
         rows = [
             measure("FB15k-237", edges, types, data.num_nodes, True),
-            measure(f"{SUBGRAPH:,} of its edges", edges[:, some], types[some], data.num_nodes, False),
+            measure(
+                f"{SUBGRAPH:,} of its edges", edges[:, some], types[some], data.num_nodes, False
+            ),
         ]
     harness.save(args.out, "relations_cpu", "cpu", rows=rows)

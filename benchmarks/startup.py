@@ -23,7 +23,9 @@ if __name__ == "__main__":
     args = harness.arguments(__doc__).parse_args()
     with tempfile.TemporaryDirectory() as cache:
         env, command = os.environ | {"NUMBA_CACHE_DIR": cache}, [sys.executable, "-c", FIRST_STEP]
-        cold, warm = (list(map(float, subprocess.check_output(command, env=env).split())) for _ in "ab")
+        cold, warm = (
+            list(map(float, subprocess.check_output(command, env=env).split())) for _ in "ab"
+        )
     start = time.perf_counter()
     subprocess.check_output([sys.executable, "-m", "pyg_magna", "--help"])
     seconds = {
@@ -32,4 +34,8 @@ if __name__ == "__main__":
         "First MAGNA step ever, with compilation": cold[1],
         "First step of a later process": warm[1],
     }
-    print(harness.save(args.out, "startup_cpu", "cpu", seconds={k: round(v, 3) for k, v in seconds.items()}))
+    print(
+        harness.save(
+            args.out, "startup_cpu", "cpu", seconds={k: round(v, 3) for k, v in seconds.items()}
+        )
+    )

@@ -31,6 +31,7 @@ class State:
     best_model: dict | None = None
     best_epoch: int = 0
     history: list[dict] = field(default_factory=list)
+    hardware: dict = field(default_factory=dict)  # Where it last trained.
     val: dict | None = None
     test: dict | None = None  # Set once the seed is finished.
 
@@ -98,6 +99,12 @@ def _train(
         model.load_state_dict(state.model)
         optimizer.load_state_dict(state.optimizer)
     trained = DistributedDataParallel(model) if distributed.world_size() > 1 else model
+    device = task.device
+    state.hardware = {
+        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else device.type,
+        "threads": torch.get_num_threads(),
+        "ranks": distributed.world_size(),
+    }
     steps = math.ceil(task.num_items / task.batch_size)
     epochs = recipe.epochs
     if recipe.max_steps is not None:

@@ -134,7 +134,6 @@ def _result(label: str, task: Task, states: list[Any]) -> dict[str, Any]:
         }
         for split in ("val", "test")
     }
-    on_gpu = task.device.type == "cuda"
     return {
         "dataset": label,
         **metrics,
@@ -144,9 +143,7 @@ def _result(label: str, task: Task, states: list[Any]) -> dict[str, Any]:
         "best_epochs": [state.best_epoch for state in states],
         "settings": asdict(task.recipe),
         "sizes": task.sizes,
-        "device": torch.cuda.get_device_name(task.device) if on_gpu else task.device.type,
-        "threads": torch.get_num_threads(),
-        "ranks": distributed.world_size(),
+        **states[-1].hardware,
         "versions": {"pyg_magna": __version__}
         | {name: version(name) for name in ("torch", "torch_geometric", "numba")},
     }

@@ -180,12 +180,12 @@ def test_large_products_take_the_other_route_to_the_same_result(pair):
     ours, plain = (
         conv.float() for conv in twins(pair, lambda layer: layer(64, 8, 8, negative_slope=1.0))
     )
-    x, edges = features(3000, 64, dtype=torch.float), awkward_graph(3000, 3000, 5000)
+    x, edges = features(20_000, 64, dtype=torch.float), awkward_graph(20_000, 20_000, 5000)
     assert_same_function(
         ours(x, edges), plain(x, edges), leaves(ours, x=x), leaves(plain, x=x), 1e-4
     )
     ours.lin.register_forward_hook(lambda module, args, out: out * 0)
-    assert_close(ours(x, edges), ours.bias.expand(3000, -1))
+    assert_close(ours(x, edges), ours.bias.expand(20_000, -1))
 
 
 def test_accelerate_keeps_everything_valid():

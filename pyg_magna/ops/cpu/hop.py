@@ -12,15 +12,14 @@ from pyg_magna.ops.masks import Mask
 from pyg_magna.ops.precision import compute_dtype
 
 _BLOCK = 512  # Edges per partial sum: one running sum would drift on a hub.
-_CACHED_BYTES = 1 << 20  # Smaller tensors stay near the core, and prefetching them only costs.
-_BYTES_IN_FLIGHT = 4096
+_BYTES_AHEAD = (
+    12 << 10
+)  # Pays even on small graphs, where half the rows are in another core's cache.
 
 
 def _lookahead(gathered: Tensor, lanes: int) -> int:
-    """How many edges ahead to prefetch, or 0."""
-    if gathered.nbytes <= _CACHED_BYTES:
-        return 0
-    return min(32, _BYTES_IN_FLIGHT // (lanes * gathered.element_size()))
+    """How many edges ahead to prefetch."""
+    return min(64, _BYTES_AHEAD // (lanes * gathered.element_size()))
 
 
 @Kernel
@@ -44,8 +43,7 @@ def _hop(
                 for begin in range(ptr[row], end, _BLOCK):
                     block = fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
-                        if ahead:
-                            prefetch(tile, state, source[min(e + ahead, last)] * stride + column)
+                        prefetch(tile, state, source[min(e + ahead, last)] * stride + column)
                         message = load(tile, state, source[e] * stride + column)
                         if weights is not None:
                             weight = load(per_head, weights, e * heads + h)
@@ -101,8 +99,7 @@ def _hop_backward(
                 for begin in range(ptr[row], end, _BLOCK):
                     block = fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
-                        if ahead:
-                            prefetch(tile, grad, target[min(e + ahead, last)] * stride + column)
+                        prefetch(tile, grad, target[min(e + ahead, last)] * stride + column)
                         position = e * heads + h
                         incoming = load(tile, grad, target[e] * stride + column)
                         weight = load(per_head, weights, position)

@@ -10,7 +10,7 @@ from pyg_magna.ops.cpu.functions import exp_nonpositive, magnitude
 from pyg_magna.ops.cpu.lanes import convert, fill, load, prefetch, store, where
 from pyg_magna.ops.cpu.launch import Kernel, Pointer, Tile, Vector, inline
 
-_AHEAD = 24  # Edges between a prefetch and its use.
+_AHEAD = 64  # Edges between a prefetch and its use.
 _WORK = 8  # An edge and head here costs about as much as this many numbers in a hop.
 
 
