@@ -29,7 +29,7 @@ def main():
     args, start = harness.arguments(__doc__).parse_args(), time.perf_counter()
     if not torch.cuda.is_available():
         sys.exit("This needs a CUDA GPU.")
-    options = ["-q", "--tb=short", "-W", "ignore", "-p", "no:cacheprovider"]
+    options = ["-W", "ignore", "-p", "no:cacheprovider"]
     workers = str(min(8, max(1, (os.cpu_count() or 1) // 2)))
     tests = subprocess.Popen(
         [sys.executable, "-m", "pytest", *options, "-n", workers, "-k", "cuda and not 31"],

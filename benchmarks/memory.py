@@ -1,6 +1,7 @@
 """Peak resident memory of one MAGNA step on the CPU, each implementation in a fresh process.
 
-It counts the input, the prepared graph and the step, after a step on another graph has loaded all code. Linux only.
+It counts the input, the prepared graph and the step, after a step on another graph has loaded all
+code. Linux only.
 """
 
 import json

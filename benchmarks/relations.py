@@ -1,4 +1,4 @@
-"""A training step of RMAGNAConv on FB15k-237 with inverse triples: 8 heads x 16, K=6, on the CPU."""
+"""A CPU training step of RMAGNAConv on FB15k-237 with inverse triples: 8 heads x 16, K=6."""
 
 import json
 from pathlib import Path

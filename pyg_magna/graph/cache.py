@@ -23,6 +23,9 @@ from pyg_magna.graph.build import build
 from pyg_magna.graph.prepared import Graph, Loops, count_slots, packed_size
 
 CAPACITY = 256
+# Slices of one tensor may overlap without end. Their graphs get this many bytes, or this multiple
+# of the tensor's own, whichever is more.
+SLICE_BYTES, SLICE_MULTIPLE = 256 << 20, 8
 
 
 class _Entry(NamedTuple):
@@ -56,14 +59,8 @@ def _lookup(
     parts = index_tensors(adj)
     storages = [part.untyped_storage() for part in parts]
     places = [(part.data_ptr(), part.shape, part.stride(), part.dtype) for part in parts]
-    key = (
-        *map(id, storages),
-        *places,
-        getattr(adj, "layout", None),
-        num_sources,
-        num_targets,
-        loops,
-    )
+    layout = getattr(adj, "layout", None)
+    key = *map(id, storages), *places, layout, num_sources, num_targets, loops
     stamps = [_stamp(adj, part, versioned) for part in parts]
 
     entry = _entries.get(key)
@@ -77,8 +74,7 @@ def _lookup(
             [stamp.clone() if isinstance(stamp, Tensor) else stamp for stamp in stamps],
             [weakref.ref(storage, lambda _, d=_entries: d.pop(key, None)) for storage in storages],  # type: ignore[misc]
         )
-        for oldest in list(_entries)[:-CAPACITY]:
-            _entries.pop(oldest, None)
+        _evict(key, max(SLICE_BYTES, SLICE_MULTIPLE * storages[0].nbytes()))
     if parts[0].is_cuda and torch.cuda.is_current_stream_capturing():
         # Replays read this memory, so it must outlive its entry for as long as the edges live.
         weakref.finalize(storages[0], lambda graph: None, entry.graph)
@@ -86,6 +82,15 @@ def _lookup(
 
 
 _untraced_lookup = torch.compiler.disable(_lookup)  # torch.compile cannot take a sparse matrix.
+
+
+def _evict(newest: tuple, room: int) -> None:
+    """Drop the oldest entries past the capacity, and past ``room`` among the newest's siblings."""
+    for age, (key, entry) in enumerate(reversed(_entries.copy().items())):
+        sibling = key[0] == newest[0]
+        room -= entry.graph.data.nbytes if sibling else 0
+        if age >= CAPACITY or (sibling and room < 0 and key != newest):
+            _entries.pop(key, None)
 
 
 def _checked_build(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:

@@ -101,16 +101,12 @@ def node_features(
 
 def output_dtype(x: Tensor, att: Tensor) -> torch.dtype:
     """The dtype that PyG's arithmetic ends in."""
-    if (
-        not torch.is_autocast_enabled(x.device.type if x.is_cuda else "cpu")
-        or x.dtype == torch.double
-    ):
-        return torch.promote_types(x.dtype, att.dtype)
-    return (
-        torch.float32
-        if x.is_cuda
-        else torch.promote_types(torch.get_autocast_dtype("cpu"), att.dtype)
-    )
+    dtype = x.dtype
+    if dtype != torch.double and torch.is_autocast_enabled("cuda" if x.is_cuda else "cpu"):
+        if x.is_cuda:  # There, autocast runs every sum in fp32.
+            return torch.float32
+        dtype = torch.get_autocast_dtype("cpu")
+    return torch.promote_types(dtype, att.dtype)
 
 
 class DropIn(Fused):

@@ -11,8 +11,8 @@ from pyg_magna.ops.dispatch import kernels_allowed
 from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.propagate import propagate
 
-# oneDNN spends over a millisecond on each new shape. With fewer multiplications than this, batches of
-# changing size would lose more than they gain.
+# oneDNN spends over a millisecond on each new shape. With fewer multiplications than this, batches
+# of changing size would lose more than they gain.
 _ONEDNN_PRODUCTS = 1 << 26
 _ONEDNN_WIDTH = 16
 _HAS_ONEDNN = torch.backends.mkldnn.is_available()

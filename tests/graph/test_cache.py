@@ -74,6 +74,14 @@ def test_the_cache_is_bounded(monkeypatch):
     assert len(cache._entries) == 5
 
 
+def test_growing_windows_of_one_tensor_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(cache, "SLICE_BYTES", 0)
+    edge_index = awkward_graph(edges=2000)
+    graphs = [weakref.ref(prepare(edge_index[:, :end], 12, 12).data) for end in range(1900, 2000)]
+    alive = [ref().nbytes for ref in graphs if ref() is not None]
+    assert graphs[-1]() is not None and sum(alive) <= cache.SLICE_MULTIPLE * edge_index.nbytes
+
+
 def test_the_cache_is_not_pickled():
     conv, edge_index = MAGNAConv(4, 5), awkward_graph(edges=5000)
     size = len(pickle.dumps(conv))

@@ -3,6 +3,7 @@
 import copy
 import io
 import pickle
+import shutil
 
 import pytest
 import torch
@@ -13,6 +14,7 @@ from pyg_magna import accelerate, backend, nn
 from tests.layers import each_pair, twins
 from tests.support import assert_close, assert_same_function, awkward_graph, features, leaves
 
+needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="Inductor needs a C++ compiler")
 EDGE_TYPES = [("a", "to", "a"), ("a", "to", "b"), ("b", "to", "a")]
 
 
@@ -101,7 +103,7 @@ COMPILED = {
 
 @pytest.mark.parametrize("name", COMPILED)
 @pytest.mark.parametrize(
-    "compiler", ["aot_eager", pytest.param("inductor", marks=pytest.mark.slow)]
+    "compiler", ["aot_eager", pytest.param("inductor", marks=[pytest.mark.slow, needs_compiler])]
 )
 def test_compile_once_without_breaks(name, compiler, device):
     torch.compiler.reset()
@@ -133,6 +135,8 @@ def test_compiled_two_node_sets_with_dropout_and_attention(pair, device):
     assert_same_function(*results, leaves(conv))
 
 
+@pytest.mark.slow
+@needs_compiler
 def test_compiled_code_may_reuse_an_edge_buffer(device):
     torch.compiler.reset()
     conv = nn.GATConv(4, 4).to(device).double()

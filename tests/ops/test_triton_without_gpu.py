@@ -18,7 +18,7 @@ def test_interpreted_kernels_match_the_oracle():
     files = ["nn/test_magna_oracle.py", "nn/test_gat_conv.py", "ops/test_propagate.py"]
     printed = run_python(
         "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))",
-        *["-q", "-x", "-k", "not cuda and not reference", *(f"tests/{file}" for file in files)],
+        *["-x", "-k", "not cuda and not reference", *(f"tests/{file}" for file in files)],
         env=os.environ | {"TRITON_INTERPRET": "1"},
         timeout=1800,
     )
