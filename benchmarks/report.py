@@ -139,7 +139,7 @@ def accuracy(group, metrics, folder):
         run = json.loads(path.read_text())
 
         def cell(values, seeds=len(run["seeds"])):  # noqa: B008
-            digits = 3 if values["mean"] <= 1 else 0
+            digits = 3 if values["mean"] <= 1 else 2 if values["mean"] < 100 else 0
             return f"{values['mean']:,.{digits}f}" + f" ± {values['std']:.{digits}f}" * (seeds > 1)
 
         cells = [cell(run["val"][metrics[0]]), *(cell(run["test"][name]) for name in metrics)]

@@ -105,6 +105,7 @@ def _predict(args: argparse.Namespace) -> None:
         top=args.top,
         new=args.new,
     )
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     for rank, (name, score, known) in enumerate(found, 1):
         print(f"{rank}\t{name}\t{score:.3f}\t{'known' if known else 'new'}")
 

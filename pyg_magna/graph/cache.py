@@ -42,8 +42,7 @@ def prepare(adj: Adj, num_sources: int, num_targets: int, loops: Loops = "none")
     """The prepared form of ``adj``, built on first sight and after every edit."""
     if torch.compiler.is_compiling() and is_edge_list(adj):
         return _traced(index_tensors(adj)[0], num_sources, num_targets, loops)
-    lookup = _untraced_lookup if torch.compiler.is_compiling() else _lookup
-    return lookup(adj, num_sources, num_targets, loops)
+    return _lookup(adj, num_sources, num_targets, loops)
 
 
 def prepare_types(edge_type: Tensor, num_types: int) -> Graph:
@@ -53,6 +52,7 @@ def prepare_types(edge_type: Tensor, num_types: int) -> Graph:
     return _lookup(edge_type, 1, num_types, "none")
 
 
+@torch.compiler.disable  # Reached with sparse matrices, which torch.compile cannot take.
 def _lookup(
     adj: Adj, num_sources: int, num_targets: int, loops: str, versioned: bool = True
 ) -> Graph:
@@ -79,9 +79,6 @@ def _lookup(
         # Replays read this memory, so it must outlive its entry for as long as the edges live.
         weakref.finalize(storages[0], lambda graph: None, entry.graph)
     return entry.graph
-
-
-_untraced_lookup = torch.compiler.disable(_lookup)  # torch.compile cannot take a sparse matrix.
 
 
 def _evict(newest: tuple, room: int) -> None:

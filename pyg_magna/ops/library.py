@@ -31,6 +31,8 @@ class Operator:
     def __init__(
         self, name: str, schema: str, operands: int, run: Callable, fake: Callable
     ) -> None:
+        # Where torch.compile gives up on a caller, it would otherwise trace the launchers.
+        run = torch.compiler.disable(run)
         _library.define(name + schema, tags=(torch.Tag.pt2_compliant_tag,))
         _library.impl(name, _filled(run), "CompositeExplicitAutograd")
         torch.library.register_fake(f"pyg_magna::{name}", _filled(fake), lib=_library)
@@ -70,7 +72,7 @@ class Operator:
         function: Any = type(self.name, (torch.autograd.Function,), methods)
         op, count = self.op, self.operands
         # Function.apply only adds support for torch.func, under which the kernels never run.
-        start = super(torch.autograd.Function, function).apply
+        start = super(torch.autograd.Function, function).apply  # type: ignore[misc]
 
         def apply(*args: Any) -> Any:
             return start(*args[:count], args[count:])

@@ -158,6 +158,15 @@ def test_sampling_is_exact_at_the_receptive_field():
     assert not torch.allclose(sampled(model.receptive_field - 1), expected)
 
 
+@each_pair
+def test_a_compiled_layer_takes_a_sparse_matrix(pair):
+    torch.compiler.reset()
+    ours, plain = twins(pair)
+    edges, x = coalesce(awkward_graph()), features(12, 4)
+    out = torch.compile(ours, backend="aot_eager")(x, FORMS["CSR"](edges, (12, 12)))
+    assert_same_function(out, plain(x, edges), {"x": x})
+
+
 def test_magna_counts_duplicates_in_coo():
     conv, edges, x = MAGNAConv(4, 5).double(), awkward_graph(), features(12, 4)
     assert_close(conv(x, coo(edges, (12, 12))), conv(x, edges))

@@ -31,7 +31,7 @@ class RMAGNAConv(MAGNAConv):
         rel_channels (int, optional): Size of a relation embedding.
             (default: :obj:`in_channels`, or :obj:`out_channels` if that is :obj:`-1`)
         heads (int, optional): Number of heads. (default: :obj:`1`)
-        **kwargs (optional): Additional arguments of :class:`MAGNAConv`.
+        *args, **kwargs (optional): Additional arguments of :class:`MAGNAConv`.
 
     Shapes:
         - **input:** node features :math:`(|\mathcal{V}|, F_{in})`,
@@ -47,6 +47,7 @@ class RMAGNAConv(MAGNAConv):
         num_relations: int | None = None,
         rel_channels: int | None = None,
         heads: int = 1,
+        *args: Any,
         **kwargs: Any,
     ) -> None:
         if rel_channels is None:
@@ -54,7 +55,7 @@ class RMAGNAConv(MAGNAConv):
         for name, count in ("num_relations", num_relations), ("rel_channels", rel_channels):
             if count is not None and count < 1:
                 raise ValueError(f"'{name}' must be 1 or more (got {count})")
-        super().__init__(in_channels, out_channels, heads, edge_dim=rel_channels, **kwargs)
+        super().__init__(in_channels, out_channels, heads, *args, edge_dim=rel_channels, **kwargs)  # type: ignore[misc]
 
         self.num_relations = num_relations
         self.rel_channels = rel_channels
