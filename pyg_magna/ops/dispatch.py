@@ -2,8 +2,8 @@
 
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib.util import find_spec
+from contextlib import contextmanager, suppress
+from importlib.metadata import PackageNotFoundError, version
 from typing import Literal
 
 import torch
@@ -14,7 +14,17 @@ from torch_geometric.typing import Adj
 from pyg_magna.graph.adjacency import check_endpoints, endpoints, index_tensors
 from pyg_magna.ops.precision import STORAGE_DTYPES
 
-_HAS_TRITON = find_spec("triton") is not None and torch.version.hip is None
+
+def _has_triton() -> bool:
+    """Whether a supported Triton for CUDA is installed, found without importing it."""
+    for name in "triton", "pytorch-triton", "triton-windows":
+        with suppress(PackageNotFoundError):
+            release = [int(part) for part in version(name).split(".")[:2]]
+            return release >= [3, 6] and torch.version.hip is None
+    return False
+
+
+_HAS_TRITON = _has_triton()
 
 
 class _Choice(threading.local):
@@ -60,7 +70,7 @@ def obstacle(x: Tensor) -> str | None:
     if x.dtype not in STORAGE_DTYPES:
         return f"there are no kernels for {x.dtype}"
     if x.is_cuda:
-        return None if _HAS_TRITON else "Triton for CUDA is not installed"
+        return None if _HAS_TRITON else "Triton 3.6 or later for CUDA is not installed"
     return None if x.is_cpu else f"there are no kernels for the device '{x.device.type}'"
 
 
