@@ -33,4 +33,6 @@ def test_the_command_runs_and_resumes_under_torchrun(tmp_path):
     printed = torchrun(*args)
     result = json.loads((tmp_path / "result.json").read_text())
     assert result["ranks"] == 2 and result["test"]["mrr"]["mean"] > 0.5
-    assert printed.count("test  mrr") == 1 and torchrun(*args) == printed
+    assert printed.count("test  mrr") == 1
+    # Only the summary is compared: the ranks' own log lines come in any order.
+    assert torchrun(*args).splitlines()[-4:] == printed.splitlines()[-4:]
