@@ -1,23 +1,103 @@
-"""Fresh buffers."""
+"""Buffers whose pages are used again.
 
-import ctypes
+The C library hands large blocks back to the system as soon as they are freed, and faulting one in
+anew costs more than the hop that fills it. So on Linux they are cut from regions of our own, whose
+free parts go back once nothing has been asked for in a while.
+"""
+
+import math
 import mmap
+import os
+import sys
+import threading
+import time
+import weakref
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor
 
-_HUGE_PAGE = 2 << 20
-_madvise = ctypes.CDLL(None).madvise if hasattr(mmap, "MADV_HUGEPAGE") else None
+IDLE_SECONDS = 1.0
+_LEAST_BYTES = 1 << 18 if sys.platform == "linux" else math.inf
+_REGION_BYTES = 1 << 26  # Regions are multiples of this. Pages that are never touched cost nothing.
+_MOST_LEASES = 512  # Finding a gap walks them all.
+
+
+class _Region:
+    def __init__(self, size: int) -> None:
+        self.pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE)
+        with suppress(OSError):  # The kernel may lack huge pages.
+            self.pages.madvise(mmap.MADV_HUGEPAGE)
+        # By address. A lease's view lives exactly as long as the storage that was made of it.
+        self.leases: list[tuple[int, int, weakref.ref]] = []
+
+    def gaps(self) -> list[tuple[int, int]]:
+        self.leases = [lease for lease in self.leases if lease[2]() is not None]
+        starts = 0, *[lease[1] for lease in self.leases]
+        ends = *[lease[0] for lease in self.leases], len(self.pages)
+        return list(zip(starts, ends, strict=True))
+
+    def lend(self, size: int) -> memoryview | None:
+        for position, (start, end) in enumerate(self.gaps()):
+            if end - start >= size:
+                view = memoryview(self.pages)[start : start + size]
+                end = start + size + -size % mmap.PAGESIZE
+                self.leases.insert(position, (start, end, weakref.ref(view)))
+                return view
+        return None
+
+
+class _Pool:
+    def __init__(self) -> None:
+        self.regions: list[_Region] = []
+        self.lock, self.busy, self.watched = threading.Lock(), False, False
+
+    def lend(self, size: int) -> memoryview | None:
+        with self.lock:
+            self.busy = True
+            if sum([len(region.leases) for region in self.regions]) >= _MOST_LEASES:
+                self._give_back()
+                return None
+            for region in self.regions:
+                if view := region.lend(size):
+                    return view
+            room = max(size, sum(len(region.pages) for region in self.regions))
+            try:
+                self.regions.append(_Region(room + -room % _REGION_BYTES))
+            except (OSError, OverflowError):  # torch then finds the memory, or says that it cannot.
+                return None
+            if not self.watched:
+                threading.Thread(target=self._watch, name="pyg_magna_memory", daemon=True).start()
+                self.watched = True
+            return self.regions[-1].lend(size)
+
+    def _watch(self) -> None:
+        while True:
+            time.sleep(IDLE_SECONDS)
+            with self.lock:
+                if not self.busy:
+                    self._give_back()
+                self.busy, self.watched = False, bool(self.regions)
+                if not self.watched:
+                    return
+
+    def _give_back(self) -> None:
+        for region in self.regions:
+            for start, end in region.gaps():
+                if start < end:
+                    region.pages.madvise(mmap.MADV_DONTNEED, start, end - start)
+        self.regions = [region for region in self.regions if region.leases]
+
+
+_pool = _Pool()
+if hasattr(os, "register_at_fork"):  # A child has neither the watcher nor whoever held the lock.
+    os.register_at_fork(after_in_child=_pool.__init__)  # type: ignore[misc]
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
-    """An uninitialised tensor. Faulting in small pages can cost more than the hop that fills it."""
-    out = like.new_empty(shape, dtype=dtype)
-    if _madvise is not None and out.nbytes >= 2 * _HUGE_PAGE:
-        skip = -out.data_ptr() % _HUGE_PAGE
-        length = (out.nbytes - skip) // _HUGE_PAGE * _HUGE_PAGE
-        _madvise(
-            ctypes.c_void_p(out.data_ptr() + skip), ctypes.c_size_t(length), mmap.MADV_HUGEPAGE
-        )
-    return out
+    """An uninitialised tensor."""
+    size = math.prod(shape) * dtype.itemsize
+    if size >= _LEAST_BYTES and (view := _pool.lend(size)):
+        return torch.frombuffer(view, dtype=dtype).resize_(shape)
+    return like.new_empty(shape, dtype=dtype)
