@@ -8,6 +8,7 @@ import weakref
 from typing import Any, NamedTuple
 
 import torch
+import torch.nn.functional as F
 import xxhash
 from torch import Tensor
 from torch_geometric.typing import Adj
@@ -41,15 +42,18 @@ _entries: dict[tuple, _Entry] = {}
 def prepare(adj: Adj, num_sources: int, num_targets: int, loops: Loops = "none") -> Graph:
     """The prepared form of ``adj``, built on first sight and after every edit."""
     if torch.compiler.is_compiling() and is_edge_list(adj):
-        return _traced(index_tensors(adj)[0], num_sources, num_targets, loops)
+        index = index_tensors(adj)[0]
+        slots = count_slots(index.size(-1), num_sources, num_targets, loops)
+        return _traced(index, num_sources, num_targets, slots, loops)
     return _lookup(adj, num_sources, num_targets, loops)
 
 
-def prepare_types(edge_type: Tensor, num_types: int) -> Graph:
-    """A graph whose incoming rows list the edges of each type."""
+def prepare_types(edge_type: Tensor, num_types: int, num_loops: int) -> Graph:
+    """A graph whose incoming rows list the edges of each type, and in one more row the loops."""
+    sizes = num_loops + 1, num_types + 1  # Only the first source is used: the count is a cache key.
     if torch.compiler.is_compiling():
-        return _traced(edge_type, 1, num_types, "none")
-    return _lookup(edge_type, 1, num_types, "none")
+        return _traced(edge_type, *sizes, edge_type.size(0) + num_loops, "none")
+    return _lookup(edge_type, *sizes, "none")
 
 
 @torch.compiler.disable  # Reached with sparse matrices, which torch.compile cannot take.
@@ -92,8 +96,9 @@ def _evict(newest: tuple, room: int) -> None:
 
 def _checked_build(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:
     if is_edge_list(adj) and adj.dim() == 1:
-        check_range("edge_type", "relation", adj, num_targets)
-        return build(torch.zeros_like(adj), adj, num_sources, num_targets, loops)
+        check_range("edge_type", "relation", adj, num_targets - 1)
+        types = F.pad(adj, (0, num_sources - 1), value=num_targets - 1)
+        return build(torch.zeros_like(types), types, num_sources, num_targets, loops)
     source, target = endpoints(adj)
     check_endpoints(source, target, num_sources, num_targets)
     return build(source, target, num_sources, num_targets, loops)
@@ -115,8 +120,7 @@ def _same(stamp: Any, stored: Any) -> bool:
     return stamp == stored
 
 
-def _traced(index: Tensor, num_sources: int, num_targets: int, loops: str) -> Graph:
-    slots = count_slots(index.size(-1), num_sources, num_targets, loops)
+def _traced(index: Tensor, num_sources: int, num_targets: int, slots: int, loops: str) -> Graph:
     data, counts = torch.ops.pyg_magna.prepare_graph(index, num_sources, num_targets, slots, loops)
     return Graph(data, counts, num_sources, num_targets, slots)
 

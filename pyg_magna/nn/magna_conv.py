@@ -1,3 +1,5 @@
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -13,7 +15,7 @@ from pyg_magna.ops.dispatch import check_reference_edges
 from pyg_magna.ops.feature_scores import feature_scores
 from pyg_magna.ops.precision import compute_dtype
 from pyg_magna.ops.problem import Operands, Settings
-from pyg_magna.ops.projection import project
+from pyg_magna.ops.projection import project, project_together
 from pyg_magna.ops.propagate import propagate
 
 
@@ -98,6 +100,12 @@ class FusedDiffusion(Fused):
         edges = super()._edges(x, adj, size)
         check_edges(adj, self._parameter.device)
         return edges
+
+    def _project_nodes(self, x_src: Tensor, x_dst: OptTensor, bipartite: bool) -> Any:
+        lins = self.lin, self.lin_src, self.lin_dst
+        if bipartite or None in lins:
+            return super()._project_nodes(x_src, x_dst, bipartite)
+        return project_together(lins, x_src)
 
     def _project(self, lin: torch.nn.Module, x: Tensor) -> Tensor:
         return project(lin, x)

@@ -1,4 +1,3 @@
-import torch
 from torch import Tensor
 
 from pyg_magna.graph import Graph, prepare_types
@@ -14,10 +13,8 @@ class RMAGNAConv(FusedDiffusion, definition.RMAGNAConv):
     __doc__ = definition.RMAGNAConv.__doc__
 
     def _slot_scores(self, edges: Edges, graph: Graph) -> Tensor:
-        relations = prepare_types(edges.type, edges.attr.size(0))
-        scores = take_groups(self._feature_scores(edges.attr), edges.type, relations)
-        loops = self._feature_scores(self.loop_emb.unsqueeze(0)).expand(edges.size[1], -1)
-        return torch.cat([scores, loops])
+        relations = prepare_types(edges.type, edges.attr.size(0), edges.size[1])
+        return take_groups(self._type_scores(edges), relations)
 
     def _check_ranges(self, edges: Edges) -> None:
         super()._check_ranges(edges)

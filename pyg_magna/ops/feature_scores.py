@@ -1,17 +1,20 @@
 """Scores of edge features, a slab at a time, so that their projection is never held whole."""
 
 from collections.abc import Iterator
+from importlib import import_module
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_magna.graph import prepared
 from pyg_magna.ops.kernels import kernels_for
 from pyg_magna.ops.library import Operator, differentiable_gradients
 from pyg_magna.ops.linear import matmul
 from pyg_magna.ops.precision import compute_dtype
 
+_FEW_FEATURES = 64
 _ARGUMENTS = (
     "Tensor x, Tensor weight, Tensor att, Tensor? key, Tensor? query, Tensor? ends, float slope"
 )
@@ -28,6 +31,12 @@ def joint_scores(
 ) -> Tensor:
     """``att . leaky(W x + key[ends[0]] + query[ends[1]])``, for ``ends`` known to be in range."""
     return _call(x, weight, att, key, query, ends, slope)
+
+
+def _register_kernels(x: Tensor, ends: Tensor | None) -> Any:
+    """The CPU's kernels that need no slab, if they take this call."""
+    takes = ends is None and x.size(1) <= _FEW_FEATURES and not prepared.is_scheduled(x)
+    return import_module("pyg_magna.ops.cpu.features") if takes else None
 
 
 def _slabs(
@@ -49,6 +58,9 @@ def _forward(x: Tensor, weight: Tensor, att: Tensor, *joint: Any) -> Tensor:
     kernels, dtype, att = kernels_for(x), compute_dtype(weight.dtype), att.contiguous()
     key, query, ends, slope = joint
     out = kernels.empty((len(x), att.size(1)), dtype, x)
+    if direct := _register_kernels(x, ends):
+        direct.feature_scores(x.to(dtype).contiguous(), weight.T.to(dtype).contiguous(), att, out)
+        return out
     for rows, slab in _slabs(x, weight.to(dtype), key, query, ends):
         slab = slab if ends is None else F.leaky_relu_(slab, slope)
         kernels.scores(slab, [att], ends is None, [out[rows]])
@@ -64,11 +76,24 @@ def _add_rows(total: Tensor, index: Tensor, rows: Tensor) -> None:
 
 
 def _backward(grad: Tensor, x: Tensor, weight: Tensor, att: Tensor, *rest: Any) -> tuple:
-    kernels, grad, att = kernels_for(x), grad.contiguous(), att.contiguous()
+    grad, att = grad.contiguous(), att.contiguous()
     key, query, ends, slope, x_needs_grad = rest
     wide, operands = weight.to(grad.dtype), (x if x_needs_grad else None, weight, att, key, query)
     grads: list[Any] = [None if y is None else grad.new_zeros(y.shape) for y in operands]
-    for rows, slab in _slabs(x, wide, key, query, ends):
+    if direct := _register_kernels(x, ends):
+        args = x.to(grad.dtype).contiguous(), wide.T.contiguous(), att, grad, grads[0]
+        for total, found in zip(grads[1:], direct.feature_scores_backward(*args), strict=False):
+            total += found
+    else:
+        _add_by_slab(grads, grad, x, wide, att, key, query, ends, slope)
+    return tuple(None if y is None else g.to(y.dtype) for g, y in zip(grads, operands, strict=True))
+
+
+def _add_by_slab(
+    grads: list, grad: Tensor, x: Tensor, weight: Tensor, att: Tensor, *joint: Any
+) -> None:
+    kernels, (key, query, ends, slope) = kernels_for(x), joint
+    for rows, slab in _slabs(x, weight, key, query, ends):
         active = slab if ends is None else F.leaky_relu(slab, slope)
         grads[2] += kernels.scores_backward(
             active, [att], ends is None, [grad[rows]], active, False
@@ -78,9 +103,8 @@ def _backward(grad: Tensor, x: Tensor, weight: Tensor, att: Tensor, *rest: Any) 
             for total, end in zip(grads[3:], ends, strict=True):
                 _add_rows(total, end[rows], active)
         grads[1] += matmul(x[rows].to(grad.dtype).T, active).T
-        if x_needs_grad:
-            grads[0][rows] = matmul(active, wide)
-    return tuple(None if y is None else g.to(y.dtype) for g, y in zip(grads, operands, strict=True))
+        if grads[0] is not None:
+            grads[0][rows] = matmul(active, weight)
 
 
 def _plain(x: Tensor, weight: Tensor, att: Tensor, *joint: Any) -> tuple[Tensor]:

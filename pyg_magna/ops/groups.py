@@ -1,4 +1,4 @@
-"""Summing rows by group and its adjoint, the look-up, with no atomics in either direction."""
+"""Looking up a row per slot, and its adjoint, the sum by group, with no atomics either way."""
 
 from collections.abc import Callable
 from typing import Any
@@ -9,44 +9,43 @@ from pyg_magna.graph import Graph
 from pyg_magna.ops.kernels import kernels_for
 from pyg_magna.ops.library import Operator
 from pyg_magna.ops.masks import KEEP_ALL
-
-_SCHEMA = (
-    "(Tensor x, Tensor group, Tensor graph, Tensor counts, "
-    "SymInt num_sources, SymInt num_targets, SymInt num_slots) -> Tensor"
-)
+from pyg_magna.ops.problem import GRAPH_SCHEMA
 
 
-def sum_groups(x: Tensor, group: Tensor, graph: Graph) -> Tensor:
-    """Sum ``x [slots, D]`` over each target's slots. ``group`` holds each slot's target."""
-    return _call_sum(x, group, *graph)
+def take_groups(table: Tensor, groups: Graph) -> Tensor:
+    """Each slot's row of ``table``, for a graph from ``prepare_types``."""
+    return _call_take(table, *groups)
 
 
-def take_groups(table: Tensor, group: Tensor, graph: Graph) -> Tensor:
-    """``table[group]``, where the targets of ``graph`` are the groups."""
-    return _call_take(table, group, *graph)
-
-
-def _sum(x: Tensor, group: Tensor, *fields: Any) -> Tensor:
-    graph, kernels = Graph(*fields), kernels_for(x)
-    index = graph.unpack()
-    out = kernels.empty((graph.num_targets, x.size(1)), x.dtype, x)
-    state = x.contiguous()
+def sum_by_target(x: Tensor, *graph: Any) -> Tensor:
+    """Sum ``x [slots, D]`` over each target's slots, inside an operator."""
+    index, kernels, x = Graph(*graph).unpack(), kernels_for(x), x.contiguous()
     rows = index.incoming._replace(neighbour=index.edge)
-    kernels.hop(rows, index.slot, None, state, state, out, 1.0, 0.0, None, KEEP_ALL)
+    out = kernels.empty((rows.size, x.size(1)), x.dtype, x)
+    kernels.hop(rows, index.slot, None, x, x, out, 1.0, 0.0, None, KEEP_ALL)
     return out
 
 
-def _take(table: Tensor, group: Tensor, *fields: Any) -> Tensor:
-    return table.index_select(0, group)
+def _take(table: Tensor, *graph: Any) -> Tensor:
+    # All slots share one source, so sorting by it left their groups in the caller's order.
+    group, kernels = Graph(*graph).unpack().outgoing.neighbour, kernels_for(table)
+    out = kernels.empty((group.size(0), table.size(1)), table.dtype, table)
+    kernels.move_rows(table.contiguous(), group, out, None)
+    return out
 
 
-def _sum_fake(x: Tensor, group: Tensor, *fields: Any) -> Tensor:
-    return x.new_empty(Graph(*fields).num_targets, x.size(1))
-
-
-_call_sum: Callable = Operator("sum_groups", _SCHEMA, 1, _sum, _sum_fake).differentiable(
-    lambda ctx, grad: [_call_take(grad, *ctx.rest)]
-)
-_call_take: Callable = Operator("take_groups", _SCHEMA, 1, _take, _take).differentiable(
-    lambda ctx, grad: [_call_sum(grad, *ctx.rest)]
-)
+_SCHEMA = f"(Tensor x, {GRAPH_SCHEMA}) -> Tensor"
+_call_sum: Callable = Operator(
+    "sum_groups",
+    _SCHEMA,
+    1,
+    sum_by_target,
+    lambda x, *graph: x.new_empty(Graph(*graph).num_targets, x.size(1)),
+).differentiable(lambda ctx, grad: [_call_take(grad, *ctx.rest)])
+_call_take: Callable = Operator(
+    "take_groups",
+    _SCHEMA,
+    1,
+    _take,
+    lambda x, *graph: x.new_empty(Graph(*graph).num_slots, x.size(1)),
+).differentiable(lambda ctx, grad: [_call_sum(grad, *ctx.rest)])

@@ -40,13 +40,8 @@ class Operator:
         self.op = getattr(torch.ops.pyg_magna, name).default
 
     def is_plain(self, args: tuple) -> bool:
-        """Whether the dispatcher would have nothing to do."""
-        return (
-            _PLAIN.issuperset(map(type, args[: self.operands]))
-            and not torch._C._len_torch_dispatch_stack()
-            and all(map(_has_plain_memory, args[:2]))
-            and not args[0].is_meta
-        )
+        """Whether the dispatcher would have nothing to do. Gradients come first, if at all."""
+        return are_plain(args[: self.operands], 2)
 
     def __call__(self, *args: Any) -> Any:
         """Run without autograd."""
@@ -73,9 +68,7 @@ class Operator:
             "backward": staticmethod(lambda ctx, *grads: (*backward(ctx, *grads), None)),
         }
         function: Any = type(self.name, (torch.autograd.Function,), methods)
-        op, count = self.op, self.operands
-        # Function.apply only adds support for torch.func, under which the kernels never run.
-        start = super(torch.autograd.Function, function).apply  # type: ignore[misc]
+        op, count, start = self.op, self.operands, direct_apply(function)
 
         def apply(*args: Any) -> Any:
             return start(*args[:count], args[count:])
@@ -84,12 +77,25 @@ class Operator:
         return lambda *args: op(*args) if torch.compiler.is_compiling() else apply(*args)
 
 
-def _has_plain_memory(x: Any) -> bool:
-    """Autograd can hand over batched, lazily negated or all-zero tensors."""
-    return not isinstance(x, Tensor) or (
-        torch._C._has_storage(x)
-        and not (x._is_zerotensor() or x.is_neg() or torch._is_functional_tensor(x))
-    )
+def direct_apply(function: Any) -> Callable:
+    """``Function.apply`` only adds support for ``torch.func``, under which no kernel runs."""
+    return super(torch.autograd.Function, function).apply  # type: ignore[misc]
+
+
+def are_plain(tensors: Sequence[Any], gradients: int | None = None) -> bool:
+    """Whether a kernel may read these as they are. Among the first ``gradients``, autograd may
+    have handed over batched, lazily negated or all-zero tensors."""
+    if not _PLAIN.issuperset(map(type, tensors)) or torch._C._len_torch_dispatch_stack():
+        return False
+    for x in tensors[:gradients]:
+        if x is not None and (
+            not torch._C._has_storage(x)
+            or x._is_zerotensor()
+            or x.is_neg()
+            or torch._is_functional_tensor(x)
+        ):
+            return False
+    return not tensors[0].is_meta
 
 
 def differentiable_gradients(

@@ -1,6 +1,6 @@
 """Dense products by the quicker of torch's BLAS and the CPU kernel."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -9,9 +9,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_magna.ops.library import Operator
+from pyg_magna.ops.library import are_plain, direct_apply
 
-_LEAST_PRODUCTS = 1 << 19  # Fewer take less time than an operator's call.
+_LEAST_PRODUCTS = 1 << 19  # Fewer take less time than a kernel's launch.
 _LEAST_ROWS = 96
 
 
@@ -40,28 +40,38 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     )
 
 
-def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """``F.linear`` for a matrix ``x`` whose width, type and device match the weight's."""
-    if not _pays(x, len(x), *weight.shape):
-        return F.linear(x, weight, bias)
-    out = _call(x, weight)
-    return out if bias is None else out.add_(bias)
+def linears(x: Tensor, *weights: Tensor) -> Sequence[Tensor]:
+    """``F.linear`` with each weight, for a matrix ``x`` of their width, type and device."""
+    if _pays(x, x.size(0), *weights[0].shape) and are_plain((x, *weights)):
+        return _apply(x, *weights)
+    return [F.linear(x, weight) for weight in weights]
 
 
-def _differentiate(ctx: Any, grad: Tensor) -> list[Tensor | None]:
-    (x, weight), needs = ctx.saved_tensors, ctx.needs_input_grad
-    multiply = F.linear if torch.is_grad_enabled() else _operator
-    return [
-        multiply(grad, weight.T) if needs[0] else None,
-        multiply(grad.T, x.T) if needs[1] else None,
-    ]
+class _Linears(torch.autograd.Function):
+    """One node for all weights, so that the gradient of ``x`` is added up in the kernel."""
+
+    @staticmethod
+    @torch.compiler.disable
+    def forward(ctx: Any, x: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(x, *weights)
+        return tuple([_kernel().product(x, weight.T) for weight in weights])
+
+    @staticmethod
+    @torch.compiler.disable
+    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        (x, *weights), (x_needs, *needs) = ctx.saved_tensors, ctx.needs_input_grad
+        plain = not torch.is_grad_enabled() and are_plain(grads)
+        product = _kernel().product if plain else _torch_product
+        grad_x, grad_weights = None, []
+        for grad, weight, need in zip(grads, weights, needs, strict=True):
+            grad_weights.append(product(grad.T, x) if need else None)
+            if x_needs:
+                grad_x = product(grad, weight, grad_x)
+        return grad_x, *grad_weights
 
 
-_operator = Operator(
-    "linear",
-    "(Tensor x, Tensor weight) -> Tensor",
-    2,
-    lambda x, weight: _kernel().product(x, weight.T),
-    lambda x, weight: x.new_empty(x.size(0), weight.size(0)),
-)
-_call: Callable = _operator.differentiable(_differentiate, lambda ctx, operands, _: operands)
+def _torch_product(a: Tensor, b: Tensor, total: Tensor | None = None) -> Tensor:
+    return a @ b if total is None else total.addmm(a, b)
+
+
+_apply = direct_apply(_Linears)

@@ -70,10 +70,13 @@ class Problem(NamedTuple):
 
 NUM_OPERANDS = len(Operands._fields)
 NUM_TENSORS = NUM_OPERANDS + 4
+GRAPH_SCHEMA = (
+    "Tensor graph, Tensor counts, SymInt num_sources, SymInt num_targets, SymInt num_slots"
+)
 SCHEMA = (
     "Tensor value, Tensor? source_key, Tensor? target_key, Tensor? att_src, Tensor? att_dst, "
     "Tensor? edge_score, Tensor? learned_gains, Tensor? edge_mask, Tensor? keys, "
-    "Tensor graph, Tensor counts, SymInt num_sources, SymInt num_targets, SymInt num_slots, "
+    f"{GRAPH_SCHEMA}, "
     "int heads, ScalarType dtype, float[] gains, float carry, bool normalise, bool squash, "
     "float slope, int? top_k, float dropout, float hop_dropout, bool return_weights, "
     "bool return_dropped, str pair"

@@ -88,12 +88,13 @@ def test_a_retained_graph_keeps_its_states(theta, device):
     assert torch.equal(grads[0], grads[1]) and torch.equal(grads[0], grads[2])
 
 
-def test_feature_scores_span_several_slabs(device):
-    shapes = {"x": (600, 3), "weight": (1024, 3), "att": (1, 2, 512)}
+@pytest.mark.parametrize("width, heads, channels", [(3, 2, 512), (13, 7, 5), (70, 2, 512)])
+def test_feature_scores_span_several_slabs(width, heads, channels, device):
+    shapes = {"x": (600, width), "weight": (heads * channels, width), "att": (1, heads, channels)}
     x, weight, att = inputs = [features(*shape, device=device) for shape in shapes.values()]
-    expected = ((x @ weight.T).view(-1, 2, 512).tanh() * att).sum(-1)
+    expected = ((x @ weight.T).view(-1, heads, channels).tanh() * att).sum(-1)
     assert_same_function(feature_scores(*inputs), expected, dict(zip(shapes, inputs, strict=True)))
-    assert gradgradcheck(feature_scores, (x[:4], weight[:6], att[..., :3]), fast_mode=True)
+    assert gradgradcheck(feature_scores, (x[:4], weight[: 3 * heads], att[..., :3]), fast_mode=True)
 
 
 def test_opcheck_every_operator(device):
@@ -110,10 +111,10 @@ def test_opcheck_every_operator(device):
     relational = RMAGNAConv(4, 5, 3, heads=3, K=1).to(device).double()
     with Recorder():
         conv(x, edge_index, features(46, 2, device=device)).sum().backward()
-        relational(x, edge_index, edge_index[0] % 3)
+        relational(x, edge_index, edge_index[0] % 3).sum().backward()
         MAGNA(4, 15, 1, heads=3, K=1, dropout=0.5).to(device).double()(x, edge_index)
         torch.ops.pyg_magna.prepare_graph(edge_index, 12, 12, 58, "replace")
-    assert len(calls) >= 7
+    assert len(calls) >= 9
     for op, args in calls.items():
         trains = "backward" not in op.name()
         args = [

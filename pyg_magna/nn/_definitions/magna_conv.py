@@ -240,14 +240,7 @@ class MAGNAConv(MessagePassing):
 
     def _forward(self, x: Tensor | OptPairTensor, edges: Edges, return_weights: bool) -> Any:
         x_src, x_dst = self._by_flow(*x) if edges.bipartite else (x, x)
-
-        value = key = self._project(self.lin, x_src)
-        if self.lin_src is not None:
-            key = self._project(self.lin_src, x_src)
-        query = None if x_dst is None else value
-        if x_dst is not None and (self.lin_dst is not None or edges.bipartite):
-            query = self._project(self.lin_dst or self.lin, x_dst)
-
+        value, key, query = self._project_nodes(x_src, x_dst, edges.bipartite)
         out, alpha = self._diffuse(value, key, query, edges, return_weights)
 
         if edges.bipartite:
@@ -263,6 +256,16 @@ class MAGNAConv(MessagePassing):
         if not return_weights:
             return out
         return out, attention_like(edges.adj, self._with_loops(edges)[0], alpha)
+
+    def _project_nodes(self, x_src: Tensor, x_dst: OptTensor, bipartite: bool) -> Any:
+        r"""The values, and what the scores read of the sources and of the targets."""
+        value = key = self._project(self.lin, x_src)
+        if self.lin_src is not None:
+            key = self._project(self.lin_src, x_src)
+        query = None if x_dst is None else value
+        if x_dst is not None and (self.lin_dst is not None or bipartite):
+            query = self._project(self.lin_dst or self.lin, x_dst)
+        return value, key, query
 
     def _combine_heads(self, out: Tensor, res: OptTensor) -> Tensor:
         out = out if self.concat else self._by_head(out).mean(dim=1)

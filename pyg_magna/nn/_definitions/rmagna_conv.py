@@ -118,9 +118,13 @@ class RMAGNAConv(MAGNAConv):
         return self._forward(x, edges, bool(return_attention_weights))
 
     def _relation_scores(self, edges: Edges, used: Tensor) -> Tensor:
-        scores = self._feature_scores(edges.attr).index_select(0, edges.type)
-        loops = self._feature_scores(self.loop_emb.unsqueeze(0)).expand(edges.size[1], -1)
-        return torch.cat([scores, loops])[used]
+        table = self._type_scores(edges)
+        loops = table[-1].expand(edges.size[1], -1)
+        return torch.cat([table[:-1].index_select(0, edges.type), loops])[used]
+
+    def _type_scores(self, edges: Edges) -> Tensor:
+        r"""The term of each relation, and last that of the added self-loops."""
+        return self._feature_scores(torch.cat([edges.attr, self.loop_emb.unsqueeze(0)]))
 
     def _loops(self, edges: Edges) -> str:
         return "add" if self.add_self_loops else "isolated"

@@ -3,15 +3,25 @@
 from collections.abc import Iterator
 
 from llvmlite import ir
-from numba.core import types
+from numba.core import cgutils, types
 
-from pyg_magna.ops.cpu.lanes import CAPABILITY, ELEMENTS, INT32, Emit, Lanes, primitive, splat
+from pyg_magna.ops.cpu.lanes import (
+    CAPABILITY,
+    ELEMENTS,
+    INT32,
+    Emit,
+    Lanes,
+    inline,
+    primitive,
+    splat,
+)
 
 # Numba has no 16-bit floats on the CPU, so these integer types mark pointers to them.
 BFLOAT16, FLOAT16 = types.uint16, types.int16
 _STORED = {BFLOAT16: ir.IntType(16), FLOAT16: ir.HalfType(), **ELEMENTS}
 # The element sizes, in bytes, that the processor can load under a mask.
 _MASKABLE = {"AVX512": (2, 4, 8), "AVX2": (4, 8)}.get(CAPABILITY, ())
+STACK_ROWS = 48
 
 
 def _pieces(lanes: Lanes) -> Iterator[tuple[int, int, int, int]]:
@@ -25,17 +35,24 @@ def _pieces(lanes: Lanes) -> Iterator[tuple[int, int, int, int]]:
             yield head * step + c, head * width + c, min(room, width - c), room
 
 
+def _mask(lanes: Lanes, dtype: types.Type, count: int, room: int) -> tuple[str, ir.Value] | None:
+    """The ending of a masked access's name and its mask, if a piece is best moved that way."""
+    # One number per head is often read just after its store, which a masked access would wait for.
+    if count == room or dtype.bitwidth // 8 not in _MASKABLE or lanes.width == 1:
+        return None
+    used = ir.Constant(ir.VectorType(ir.IntType(1), room), [k < count for k in range(room)])
+    return f"v{room}{'i' if dtype == BFLOAT16 else 'f'}{dtype.bitwidth}.p0", used
+
+
 def _load_piece(e: Emit, start: ir.Value, offset: ir.Value, count: int, room: int) -> ir.Value:
     dtype = e.types[1].dtype
-    align, exact = dtype.bitwidth // 8, ir.VectorType(_STORED[dtype], count)
-    # One number per head is often read just after its store, which a masked load would wait for.
-    if count == room or align not in _MASKABLE or e.result.width == 1:
-        return e.builder.load(e.address(start, offset, exact), align=align, typ=exact)
-    whole = ir.VectorType(_STORED[dtype], room)
-    used = ir.Constant(ir.VectorType(ir.IntType(1), room), [k < count for k in range(room)])
-    name = f"llvm.masked.load.v{room}{'i' if dtype == BFLOAT16 else 'f'}{dtype.bitwidth}.p0"
-    address = e.address(start, offset, whole)
-    return e.call(name, whole, address, INT32(align), used, ir.Constant(whole, None))
+    align, masked = dtype.bitwidth // 8, _mask(e.result, dtype, count, room)
+    kind = ir.VectorType(_STORED[dtype], room if masked else count)
+    address = e.address(start, offset, kind)
+    if masked is None:
+        return e.builder.load(address, align=align, typ=kind)
+    zeros = ir.Constant(kind, None)
+    return e.call(f"llvm.masked.load.{masked[0]}", kind, address, INT32(align), masked[1], zeros)
 
 
 @primitive(lambda tile, pointer, offset: tile)
@@ -68,9 +85,17 @@ def store(e: Emit, pointer: ir.Value, offset: ir.Value, value: ir.Value) -> ir.V
         value = b.trunc(bits, stored)
     else:
         value = e.resize(value, stored)
-    for lane, place, count, _ in _pieces(lanes):
-        piece, start = e.shuffle(value, range(lane, lane + count)), b.gep(pointer, [INT32(place)])
-        b.store(piece, e.address(start, offset, piece.type), align=dtype.bitwidth // 8)
+    for lane, place, count, room in _pieces(lanes):
+        # Before AVX-512, a masked store is slower than its parts.
+        masked = _mask(lanes, dtype, count, room) if CAPABILITY == "AVX512" else None
+        piece = e.shuffle(value, range(lane, lane + (room if masked else count)))
+        address = e.address(b.gep(pointer, [INT32(place)]), offset, piece.type)
+        align = dtype.bitwidth // 8
+        if masked is None:
+            b.store(piece, address, align=align)
+        else:
+            name = f"llvm.masked.store.{masked[0]}"
+            e.call(name, ir.VoidType(), piece, address, INT32(align), masked[1])
     return e.context.get_dummy_value()
 
 
@@ -83,3 +108,17 @@ def prefetch(e: Emit, tile: ir.Value, pointer: ir.Value, offset: ir.Value) -> ir
         address = e.builder.gep(start, [INT32(line)])
         e.call("llvm.prefetch.p0", ir.VoidType(), address, INT32(0), INT32(3), INT32(1))
     return e.context.get_dummy_value()
+
+
+@inline
+def reach_within(ahead: int, end: int, last: int) -> int:
+    """How far ahead a row that stops at ``end`` may look: not at all, if that passes ``last``."""
+    return ahead if end + ahead <= last else 0
+
+
+@primitive(lambda tile: types.CPointer(tile.dtype))
+def stack_rows(e: Emit, tile: ir.Value) -> ir.Value:
+    """Room for ``STACK_ROWS`` tiles on the thread's stack."""
+    room = cgutils.alloca_once(e.builder, tile.type.element, STACK_ROWS * tile.type.count)
+    room.align = 64
+    return room

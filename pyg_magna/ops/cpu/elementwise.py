@@ -5,8 +5,8 @@ import torch
 from torch import Tensor
 
 from pyg_magna.ops.cpu.access import load, prefetch, store
-from pyg_magna.ops.cpu.lanes import fill, lane_numbers, where
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector, inline
+from pyg_magna.ops.cpu.lanes import fill, inline, lane_numbers, where
+from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
 from pyg_magna.ops.cpu.tiles import column_spans
 from pyg_magna.ops.masks import Mask, random_bits
 from pyg_magna.ops.precision import compute_dtype

@@ -3,10 +3,10 @@
 from torch import Tensor
 
 from pyg_magna.graph import Rows
-from pyg_magna.ops.cpu.access import load, prefetch, store
+from pyg_magna.ops.cpu.access import load, prefetch, reach_within, store
 from pyg_magna.ops.cpu.elementwise import dropped
 from pyg_magna.ops.cpu.functions import magnitude
-from pyg_magna.ops.cpu.lanes import fill, head_sums, spread, where
+from pyg_magna.ops.cpu.lanes import fill, head_sums, inline, spread, where
 from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector
 from pyg_magna.ops.cpu.tiles import spans
 from pyg_magna.ops.kernels import Gate
@@ -23,6 +23,12 @@ def lookahead(gathered: Tensor, lanes: int) -> int:
     return min(64, _BYTES_AHEAD // (lanes * gathered.element_size()))
 
 
+@inline
+def _add(sums: tuple, term: Vector, lanes: int) -> tuple:
+    """Narrow tiles take turns between two sums, or each edge would wait for the one before."""
+    return (sums[1], sums[0] + term) if lanes <= 32 else (sums[0] + term, sums[1])
+
+
 @Kernel
 def _hop(
     start: int, stop: int, tile: Vector, per_head: Vector, h0: Constant, h1: Constant, dh: Constant,
@@ -37,6 +43,7 @@ def _hop(
         restart *= gain[0]
     for row in range(start, stop):
         end = ptr[row + 1]
+        reach = reach_within(ahead, end, last)
         for h in range(h0, h1, dh):
             for c in range(c0, c1, dc):
                 column = h * channels + c
@@ -44,9 +51,9 @@ def _hop(
                 if gate is not None:
                     own = load(tile, gate, row * stride + column)
                 for begin in range(ptr[row], end, _BLOCK):
-                    block = fill(tile, 0)
+                    block = fill(tile, 0), fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
-                        prefetch(tile, state, source[min(e + ahead, last)] * stride + column)
+                        prefetch(tile, state, source[e + reach] * stride + column)
                         message = load(tile, state, source[e] * stride + column)
                         if gate is not None:
                             message = where(own + message > 0, fill(tile, 1), slope)
@@ -55,8 +62,8 @@ def _hop(
                             if keys is not None:
                                 weight = dropped(weight, slot[e] * heads + h, keys, key, threshold)
                             message *= spread(tile, weight)
-                        block += message
-                    total += block
+                        block = _add(block, message, dh * dc)
+                    total += block[0] + block[1]
                 total *= carry * scale
                 if restarts:
                     total += load(tile, value, row * stride + column) * restart
@@ -95,6 +102,7 @@ def _hop_backward(
     carry *= scale
     for row in range(start, stop):
         end = ptr[row + 1]
+        reach = reach_within(ahead, end, last)
         for h in range(h0, h1, dh):
             for c in range(c0, c1, dc):
                 column = h * channels + c
@@ -102,9 +110,9 @@ def _hop_backward(
                 own = load(tile, state, at) * carry
                 total = fill(tile, 0)
                 for begin in range(ptr[row], end, _BLOCK):
-                    block = fill(tile, 0)
+                    block = fill(tile, 0), fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
-                        prefetch(tile, grad, target[min(e + ahead, last)] * stride + column)
+                        prefetch(tile, grad, target[e + reach] * stride + column)
                         position = e * heads + h
                         incoming = load(tile, grad, target[e] * stride + column)
                         weight = load(per_head, weights, position)
@@ -112,7 +120,7 @@ def _hop_backward(
                             weight = magnitude(weight)
                         if keys is not None:
                             weight = dropped(weight, position, keys, key, threshold)
-                        block += incoming * spread(tile, weight)
+                        block = _add(block, incoming * spread(tile, weight), dh * dc)
                         if grad_weights is not None:
                             pull = head_sums(incoming * own)
                             if keys is not None:
@@ -120,7 +128,7 @@ def _hop_backward(
                             if weights_started or c > 0:
                                 pull += load(per_head, grad_weights, position)
                             store(grad_weights, position, pull)
-                    total += block
+                    total += block[0] + block[1]
                 total *= carry
                 direct = fill(tile, 0)
                 if value_started:

@@ -16,7 +16,7 @@ import torch
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.typing.templates import AbstractTemplate, infer_global, signature
-from numba.extending import lower_builtin, models, register_model
+from numba.extending import lower_builtin, models, register_jitable, register_model
 
 CAPABILITY = torch.backends.cpu.get_cpu_capability()
 INT32 = ir.IntType(32)
@@ -27,6 +27,8 @@ ELEMENTS = {
     types.boolean: ir.IntType(1),
 }
 _CONTRACT = ("contract",)  # Fused multiply-add only: the other fast-math flags would hide NaN.
+
+inline = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
 
 
 def pitch(heads: int, width: int) -> int:
@@ -193,16 +195,15 @@ def spread(e: Emit, tile: ir.Value, per_head: ir.Value) -> ir.Value:
     return e.shuffle(per_head, [min(k // lanes.pitch, lanes.heads - 1) for k in range(lanes.size)])
 
 
-@primitive(lambda value: Lanes(value.dtype, value.heads, 1))
-def head_sums(e: Emit, value: ir.Value) -> ir.Value:
-    """Sum each head's channels, by folding all heads in half together."""
-    heads, width, step = e.result.size, e.types[0].width, e.types[0].pitch
+def _fold(e: Emit, value: ir.Value, heads: int, width: int, step: int) -> ir.Value:
+    """Sum the first ``width`` of each head's ``step`` lanes, folding all heads in half together."""
+    room = 1 << (heads - 1).bit_length()
 
     def pick(first: int, count: int) -> ir.Value:
-        lanes = [(head, c) for head in range(heads) for c in range(first, first + count)]
-        used, zero = e.types[0].heads, value.type.count
+        lanes = [(head, c) for head in range(room) for c in range(first, first + count)]
+        zero = value.type.count
         return e.shuffle(
-            value, [h * step + c if h < used and c < width else zero for h, c in lanes]
+            value, [h * step + c if h < heads and c < width else zero for h, c in lanes]
         )
 
     while width > 1:
@@ -210,3 +211,15 @@ def head_sums(e: Emit, value: ir.Value) -> ir.Value:
         value = e.builder.fadd(pick(0, half), pick(half, half))
         width = step = half
     return value
+
+
+@primitive(lambda value: Lanes(value.dtype, value.heads, 1))
+def head_sums(e: Emit, value: ir.Value) -> ir.Value:
+    lanes = e.types[0]
+    return _fold(e, value, lanes.heads, lanes.width, lanes.pitch)
+
+
+@primitive(lambda value: Lanes(value.dtype, 1, 1))
+def lane_sum(e: Emit, value: ir.Value) -> ir.Value:
+    """Over all lanes, so the padding must hold zeros."""
+    return _fold(e, value, 1, e.types[0].size, 0)

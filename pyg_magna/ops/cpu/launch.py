@@ -15,11 +15,11 @@ import torch
 import xxhash
 from llvmlite import ir
 from numba.core import types
-from numba.extending import models, register_jitable, register_model
+from numba.extending import models, register_model
 
 from pyg_magna.ops.cpu import threads
 from pyg_magna.ops.cpu.access import BFLOAT16, FLOAT16
-from pyg_magna.ops.cpu.lanes import Emit, Lanes, primitive
+from pyg_magna.ops.cpu.lanes import Emit, Lanes, inline, primitive
 
 Pointer = Annotated[Any, "A tensor's data, or None, which compiles the code that uses it away."]
 Vector = Annotated[Any, "A value of type Lanes. As a kernel's argument, a Tile."]
@@ -42,8 +42,6 @@ _SCALARS = {float: types.float64, int: types.int64, bool: types.int64}
 # count of claimed chunks, a cache line apart.
 _ARRIVALS, _ITEMS, _CHUNK, _THREADS, _HEADER = range(5)
 _CURSORS, _LINE = 64, 8
-
-inline = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
 
 
 class Tile(NamedTuple):
@@ -87,7 +85,7 @@ class Kernel:
         count = 1
         if work >= PARALLEL_WORK:
             count = min(torch.get_num_threads(), items, 1 + work // PARALLEL_WORK)
-        chunk = -(-items // (count * _CHUNKS))
+        chunk = items if count == 1 else -(-items // (count * _CHUNKS))
         addresses = [0 if x is None else x.data_ptr() for x in tensors]
         frame = _frame_type(count)()
         self.pack(frame, 0, 0, items, chunk, count, *addresses, *self.scalars(args)[2:])
@@ -115,7 +113,7 @@ def _numba_type(kind: Any, arg: Any) -> types.Type:
         return Lanes(_ELEMENTS[arg.dtype], arg.heads, arg.width)
     if kind == Pointer:
         return types.none if arg is None else types.CPointer(_ELEMENTS[arg.dtype])
-    return _Fixed(arg) if kind == Constant else _SCALARS[kind]
+    return _Fixed(int(arg)) if kind == Constant else _SCALARS[kind]
 
 
 @primitive(lambda frame, position: types.int64)

@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from pyg_magna.graph import Rows
-from pyg_magna.ops.cpu.access import load, prefetch
+from pyg_magna.ops.cpu.access import load, prefetch, reach_within
 from pyg_magna.ops.cpu.hop import lookahead
 from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector
 from pyg_magna.ops.cpu.scores import add_score
@@ -20,13 +20,14 @@ def _pair_scores(
 ) -> None:  # fmt: skip
     stride = heads * channels
     for row in range(start, stop):
+        reach = reach_within(ahead, ptr[row + 1], last)
         for h in range(h0, h1, dh):
             for c in range(c0, c1, dc):
                 column = h * channels + c
                 own, weight = load(tile, query, row * stride + column), load(tile, att, column)
                 scaled = own * weight
                 for e in range(ptr[row], ptr[row + 1]):
-                    prefetch(tile, key, source[min(e + ahead, last)] * stride + column)
+                    prefetch(tile, key, source[e + reach] * stride + column)
                     other = load(tile, key, source[e] * stride + column)
                     terms = leaky(own + other, slope) * weight if sums else other * scaled
                     add_score(per_head, out, e * heads + h, c > 0, terms)

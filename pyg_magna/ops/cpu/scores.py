@@ -7,8 +7,8 @@ from torch import Tensor
 from pyg_magna.ops.cpu.access import load, store
 from pyg_magna.ops.cpu.elementwise import BLOCK, sum_blocks
 from pyg_magna.ops.cpu.functions import tanh
-from pyg_magna.ops.cpu.lanes import head_sums, spread
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector, inline
+from pyg_magna.ops.cpu.lanes import fill, head_sums, inline, spread
+from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector
 from pyg_magna.ops.cpu.tiles import spans
 
 
@@ -53,27 +53,31 @@ def _scores_backward(
     grad_x: Pointer, accumulate: bool, partial: Pointer, partial_stride: int,
 ) -> None:  # fmt: skip
     stride = heads * channels
-    for row in range(start * BLOCK, min(stop * BLOCK, rows)):
+    for block in range(start, stop):
         for h in range(h0, h1, dh):
             for c in range(c0, c1, dc):
                 column = h * channels + c
-                at, summed = row * stride + column, row // BLOCK * partial_stride + column
-                feature = load(tile, x, at)
-                if squash:
-                    feature = tanh(feature)
-                incoming = spread(tile, load(per_head, grad, row * heads + h))
-                outgoing = incoming * load(tile, att, column)
-                store(partial, summed, load(tile, partial, summed) + incoming * feature)
+                total = total2 = fill(tile, 0)
+                for row in range(block * BLOCK, min((block + 1) * BLOCK, rows)):
+                    at = row * stride + column
+                    feature = load(tile, x, at)
+                    if squash:
+                        feature = tanh(feature)
+                    incoming = spread(tile, load(per_head, grad, row * heads + h))
+                    outgoing = incoming * load(tile, att, column)
+                    total += incoming * feature
+                    if att2 is not None:
+                        incoming = spread(tile, load(per_head, grad2, row * heads + h))
+                        outgoing += incoming * load(tile, att2, column)
+                        total2 += incoming * feature
+                    if squash:
+                        outgoing *= 1 - feature * feature
+                    if accumulate:
+                        outgoing += load(tile, grad_x, at)
+                    store(grad_x, at, outgoing)
+                store(partial, block * partial_stride + column, total)
                 if att2 is not None:
-                    incoming = spread(tile, load(per_head, grad2, row * heads + h))
-                    outgoing += incoming * load(tile, att2, column)
-                    summed += stride
-                    store(partial, summed, load(tile, partial, summed) + incoming * feature)
-                if squash:
-                    outgoing *= 1 - feature * feature
-                if accumulate:
-                    outgoing += load(tile, grad_x, at)
-                store(grad_x, at, outgoing)
+                    store(partial, block * partial_stride + stride + column, total2)
 
 
 def scores_backward(
@@ -82,7 +86,7 @@ def scores_backward(
 ) -> Sequence[Tensor]:  # fmt: skip
     rows, (_, heads, channels) = x.size(0), atts[0].shape
     blocks, vectors = -(-rows // BLOCK), (*(*atts, None)[:2], *(*grads, None)[:2])
-    partial = grads[0].new_zeros(blocks, len(atts), 1, heads, channels)
+    partial = grads[0].new_empty(blocks, len(atts), 1, heads, channels)
     for span in spans(partial.dtype, heads, channels):
         _scores_backward(
             blocks, x.numel(), *span, rows, heads, channels, x, squash, *vectors,

@@ -6,12 +6,14 @@ import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index
-from pyg_magna.ops.cpu.access import load, prefetch, store
-from pyg_magna.ops.cpu.functions import exp_nonpositive, magnitude
-from pyg_magna.ops.cpu.lanes import convert, fill, where
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector, inline
+from pyg_magna.ops.cpu.access import load, prefetch, reach_within, store
+from pyg_magna.ops.cpu.functions import exp_nonpositive, magnitude, with_sign
+from pyg_magna.ops.cpu.lanes import convert, fill, inline, where
+from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
 
 _AHEAD = 64  # Edges between a prefetch and its use.
+_ROWS = 128  # Go through the softmax's passes together, while they are in cache.
+_LANES = 32
 _WORK = 8  # An edge and head here costs about as much as this many numbers in a hop.
 
 
@@ -39,58 +41,77 @@ def _kth_largest(
     return level
 
 
+@inline
+def _exponentiate(tile: Vector, depths: Pointer, at: int) -> None:
+    depth = load(tile, depths, at)
+    store(depths, at, with_sign(exp_nonpositive(magnitude(depth) * -1), depth))
+
+
 @Kernel
 def _softmax(
-    start: int, stop: int, tile: Vector, wide: Vector, heads: Constant, last: int, ptr: Pointer,
-    source: Pointer, slot: Pointer, edge: Pointer, source_score: Pointer, target_score: Pointer,
-    pair_score: Pointer, edge_score: Pointer, mask: Pointer, slope: float, top_k: int,
-    by_target: Pointer, by_source: Pointer, keep: bool,
+    start: int, stop: int, many: Vector, one: Vector, tile: Vector, wide: Vector, heads: Constant,
+    last: int, ptr: Pointer, source: Pointer, slot: Pointer, edge: Pointer, source_score: Pointer,
+    target_score: Pointer, pair_score: Pointer, edge_score: Pointer, mask: Pointer, slope: float,
+    top_k: int, by_target: Pointer, by_source: Pointer, keep: bool,
 ) -> None:  # fmt: skip
-    for row in range(start, stop):
-        begin, end = ptr[row], ptr[row + 1]
-        own = fill(tile, 0)
-        if target_score is not None:
-            own = load(tile, target_score, row * heads)
-        peak = fill(tile, -math.inf)
-        for e in range(begin, end):
-            ahead = min(e + _AHEAD, last)
-            raw = own
-            if source_score is not None:
-                prefetch(tile, source_score, source[ahead] * heads)
-                raw += load(tile, source_score, source[e] * heads)
-            if pair_score is not None:
-                raw += load(tile, pair_score, e * heads)
-            if edge_score is not None:
-                prefetch(tile, edge_score, edge[ahead] * heads)
-                raw += load(tile, edge_score, edge[e] * heads)
-            store(by_target, e * heads, raw)
-            if mask is None or mask[edge[e]]:
-                score = leaky(raw, slope)
-                peak = where(score > peak, score, peak)
+    for first in range(start, stop, _ROWS):
+        after = min(first + _ROWS, stop)
+        # Each score's depth below its row's peak, signed as the score is.
+        for row in range(first, after):
+            begin, end = ptr[row], ptr[row + 1]
+            ahead = reach_within(_AHEAD, end, last)
+            own = fill(tile, 0)
+            if target_score is not None:
+                own = load(tile, target_score, row * heads)
+            peak = fill(tile, -math.inf)
+            for e in range(begin, end):
+                raw = own
+                if source_score is not None:
+                    prefetch(tile, source_score, source[e + ahead] * heads)
+                    raw += load(tile, source_score, source[e] * heads)
+                if pair_score is not None:
+                    raw += load(tile, pair_score, e * heads)
+                if edge_score is not None:
+                    prefetch(tile, edge_score, edge[e + ahead] * heads)
+                    raw += load(tile, edge_score, edge[e] * heads)
+                store(by_target, e * heads, raw)
+                if mask is None or mask[edge[e]]:
+                    score = leaky(raw, slope)
+                    peak = where(score > peak, score, peak)
 
-        floor = fill(tile, -math.inf)
-        if 0 < top_k < end - begin:
-            floor = _kth_largest(tile, heads, by_target, edge, mask, begin, end, slope, top_k)
+            floor = fill(tile, -math.inf)
+            if 0 < top_k < end - begin:
+                floor = _kth_largest(tile, heads, by_target, edge, mask, begin, end, slope, top_k)
+            for e in range(begin, end):
+                depth = fill(tile, math.inf)
+                if mask is None or mask[edge[e]]:
+                    raw = load(tile, by_target, e * heads)
+                    score = leaky(raw, slope)
+                    depth = where(score < floor, depth, peak - score)
+                    depth = with_sign(depth, where(raw > 0, fill(tile, 1), -1))
+                store(by_target, e * heads, depth)
 
-        total = fill(wide, 0)
-        for e in range(begin, end):
-            weight = fill(tile, 0)
-            if mask is None or mask[edge[e]]:
-                raw = load(tile, by_target, e * heads)
-                score = leaky(raw, slope)
-                weight = where(score < floor, 0, exp_nonpositive(score - peak))
-                total += convert(wide, weight)
-                weight = where(raw > 0, weight, weight * -1)
-            store(by_target, e * heads, weight)
+        # Across rows, so that every lane is in use however few the heads.
+        opening, closing = ptr[first] * heads, ptr[after] * heads
+        rest = closing - (closing - opening) % _LANES
+        for at in range(opening, rest, _LANES):
+            _exponentiate(many, by_target, at)
+        for at in range(rest, closing):
+            _exponentiate(one, by_target, at)
 
-        scale = convert(tile, total)
-        scale = where(scale == 0, 0, 1 / scale)
-        for e in range(begin, end):
-            weight = load(tile, by_target, e * heads) * scale
-            store(by_target, e * heads, magnitude(weight))
-            if keep:
-                prefetch(tile, by_source, slot[min(e + _AHEAD, last)] * heads)
-                store(by_source, slot[e] * heads, weight)
+        for row in range(first, after):
+            begin, end = ptr[row], ptr[row + 1]
+            total, ahead = fill(wide, 0), reach_within(_AHEAD, end, last)
+            for e in range(begin, end):
+                total += convert(wide, magnitude(load(tile, by_target, e * heads)))
+            scale = convert(tile, total)
+            scale = where(scale == 0, 0, 1 / scale)
+            for e in range(begin, end):
+                weight = load(tile, by_target, e * heads) * scale
+                store(by_target, e * heads, magnitude(weight))
+                if keep:
+                    prefetch(tile, by_source, slot[e + ahead] * heads)
+                    store(by_source, slot[e] * heads, weight)
 
 
 def _layout(weights: Tensor) -> tuple[Tile, Tile, int, int]:
@@ -104,9 +125,11 @@ def softmax(
     pair_score: Tensor | None, edge_score: Tensor | None, mask: Tensor | None, slope: float,
     top_k: int | None, by_target: Tensor, by_source: Tensor | None,
 ) -> None:  # fmt: skip
-    rows, keep = index.incoming, by_source is not None
+    rows, keep, dtype = index.incoming, by_source is not None, by_target.dtype
+    # Threads scatter into the same lines of `by_source`, so they pay only on more edges.
+    work = by_target.numel() // 2 if keep else _WORK * by_target.numel()
     _softmax(
-        rows.size, _WORK * by_target.numel(), *_layout(by_target),
+        rows.size, work, Tile(dtype, _LANES), Tile(dtype, 1), *_layout(by_target),
         rows.ptr, rows.neighbour, index.slot, index.edge,
         source_score, target_score, pair_score, edge_score, mask,
         slope, top_k or 0, by_target, by_source if keep else by_target, keep,
@@ -127,10 +150,11 @@ def _target_sums(
 ) -> None:  # fmt: skip
     for row in range(start, stop):
         average, pulled, mass = fill(wide, 0), fill(wide, 0), fill(wide, 0)
+        ahead = reach_within(_AHEAD, ptr[row + 1], last)
         for e in range(ptr[row], ptr[row + 1]):
-            ahead = slot[min(e + _AHEAD, last)] * heads
-            prefetch(tile, by_source, ahead)
-            prefetch(tile, grad, ahead)
+            coming = slot[e + ahead] * heads
+            prefetch(tile, by_source, coming)
+            prefetch(tile, grad, coming)
             signed = load(wide, by_source, slot[e] * heads)
             incoming = load(wide, grad, slot[e] * heads)
             sloped = _through_leaky(signed, slope)
@@ -148,9 +172,9 @@ def _source_sums(
     grad_source: Pointer, keep: bool,
 ) -> None:  # fmt: skip
     for row in range(start, stop):
-        total = fill(wide, 0)
+        total, ahead = fill(wide, 0), reach_within(_AHEAD, ptr[row + 1], last)
         for e in range(ptr[row], ptr[row + 1]):
-            prefetch(tile, mean, target[min(e + _AHEAD, last)] * heads)
+            prefetch(tile, mean, target[e + ahead] * heads)
             centred = load(tile, grad, e * heads) - load(tile, mean, target[e] * heads)
             outgoing = _through_leaky(load(tile, by_source, e * heads), slope) * centred
             total += convert(wide, outgoing)

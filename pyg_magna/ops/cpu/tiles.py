@@ -10,7 +10,7 @@ from pyg_magna.ops.cpu.launch import Tile
 
 # Eight vector registers: a backward hop holds three such pieces at once.
 _BYTES = 512 if CAPABILITY == "AVX512" else 256
-_SIXFOLD_BYTES = 256 if CAPABILITY == "AVX512" else 64  # For six pieces at once.
+SIXFOLD_BYTES = 256 if CAPABILITY == "AVX512" else 64  # For six pieces at once.
 
 
 class Span(NamedTuple):
@@ -36,9 +36,12 @@ def spans(dtype: torch.dtype, heads: int, channels: int, size: int = _BYTES) -> 
         return [part for part in parts if part[1] > part[0]]
 
     room = size // dtype.itemsize
+    most = max(1, room // pitch(heads, max(channels, 1)))
+    # A remainder costs a second sweep over the graph, so a smaller tile that leaves none is better.
+    together = next((step for step in range(most, most // 2, -1) if heads % step == 0), most)
     return [
         Span(Tile(dtype, across[2], along[2]), Tile(dtype, across[2]), *across, *along)
-        for across in cut(heads, max(1, room // pitch(heads, max(channels, 1))))
+        for across in cut(heads, together)
         for along in cut(channels, room)
     ]
 
@@ -46,4 +49,4 @@ def spans(dtype: torch.dtype, heads: int, channels: int, size: int = _BYTES) -> 
 @cache
 def column_spans(dtype: torch.dtype, width: int) -> list[tuple[Tile, int, int, int]]:
     """Tile, first column, end and step, for a row that has no heads."""
-    return [(span.tile, *span[5:]) for span in spans(dtype, 1, width, _SIXFOLD_BYTES)]
+    return [(span.tile, *span[5:]) for span in spans(dtype, 1, width, SIXFOLD_BYTES)]
