@@ -1,18 +1,16 @@
 """Kernels that need no graph: dropout, row moves and reproducible sums."""
 
-import numpy
-import torch
 from torch import Tensor
 
 from pyg_magna.ops.cpu.access import load, prefetch, store
 from pyg_magna.ops.cpu.lanes import fill, inline, lane_numbers, where
 from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
-from pyg_magna.ops.cpu.tiles import column_spans
+from pyg_magna.ops.cpu.memory import empty
+from pyg_magna.ops.cpu.tiles import FLAT, column_spans, flat_tiles
 from pyg_magna.ops.masks import Mask, random_bits
 from pyg_magna.ops.precision import compute_dtype
 
 _random_bits = inline(random_bits)
-_LANES = 32
 _AHEAD = 32
 BLOCK = 128  # Rows per partial sum over all rows.
 
@@ -29,8 +27,8 @@ def _drop(
     start: int, stop: int, tile: Vector, one: Vector, size: int, x: Pointer, out: Pointer,
     scale: float, keys: Pointer, key: int, threshold: int,
 ) -> None:  # fmt: skip
-    for at in range(start * _LANES, stop * _LANES, _LANES):
-        if at + _LANES <= size:
+    for at in range(start * FLAT, stop * FLAT, FLAT):
+        if at + FLAT <= size:
             store(out, at, dropped(load(tile, x, at), at, keys, key, threshold) * scale)
         else:
             for last in range(at, size):
@@ -39,7 +37,7 @@ def _drop(
 
 def drop(x: Tensor, out: Tensor, mask: Mask) -> None:
     dtype, size = compute_dtype(x.dtype), x.numel()
-    _drop(-(-size // _LANES), size, Tile(dtype, _LANES), Tile(dtype, 1), size, x, out, *mask)
+    _drop(-(-size // FLAT), size, *flat_tiles(dtype), size, x, out, *mask)
 
 
 @Kernel
@@ -75,9 +73,37 @@ def _block_dots(
             store(out, block * width + c, total)
 
 
+@inline
+def _sum_down(tile: Vector, x: Pointer, at: int, blocks: int, step: int) -> Vector:
+    total = fill(tile, 0)
+    for block in range(blocks):
+        total += load(tile, x, block * step + at)
+    return total
+
+
+@Kernel
+def _sum_blocks(
+    start: int, stop: int, tile: Vector, one: Vector, size: int, partial: Pointer, first: int,
+    blocks: int, step: int, out: Pointer,
+) -> None:  # fmt: skip
+    for at in range(start * FLAT, stop * FLAT, FLAT):
+        if at + FLAT <= size:
+            store(out, at, _sum_down(tile, partial, first + at, blocks, step))
+        else:
+            for last in range(at, size):
+                store(out, last, _sum_down(one, partial, first + last, blocks, step))
+
+
 def sum_blocks(partial: Tensor, which: int) -> Tensor:
     """``partial[:, which].sum(0)`` in an order that, unlike torch's, ignores the thread count."""
-    return torch.from_numpy(numpy.asarray(partial.numpy()[:, which].sum(0)))
+    (blocks, count, *shape), dtype = partial.shape, partial.dtype
+    out = empty(shape, dtype, partial)
+    size = out.numel()
+    _sum_blocks(
+        -(-size // FLAT), blocks * size, *flat_tiles(dtype), size, partial, which * size, blocks,
+        count * size, out,
+    )  # fmt: skip
+    return out
 
 
 def column_dots(a: Tensor, b: Tensor) -> Tensor:

@@ -149,7 +149,7 @@ def hop_backward(
     carry: float, restart: float, gain: Tensor | None, mask: Mask,
 ) -> None:  # fmt: skip
     heads, channels = weights.size(1), state.size(1) // weights.size(1)
-    slots = len(weights)
+    slots = weights.size(0)
     for span in spans(weights.dtype, heads, channels):
         _hop_backward(
             rows.size, (slots + rows.size) * heads * channels, *span, heads, channels,

@@ -10,10 +10,11 @@ from pyg_magna.ops.cpu.access import load, prefetch, reach_within, store
 from pyg_magna.ops.cpu.functions import exp_nonpositive, magnitude, with_sign
 from pyg_magna.ops.cpu.lanes import convert, fill, inline, where
 from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
+from pyg_magna.ops.cpu.memory import empty
+from pyg_magna.ops.cpu.tiles import FLAT, flat_tiles
 
 _AHEAD = 64  # Edges between a prefetch and its use.
 _ROWS = 128  # Go through the softmax's passes together, while they are in cache.
-_LANES = 32
 _WORK = 8  # An edge and head here costs about as much as this many numbers in a hop.
 
 
@@ -93,8 +94,8 @@ def _softmax(
 
         # Across rows, so that every lane is in use however few the heads.
         opening, closing = ptr[first] * heads, ptr[after] * heads
-        rest = closing - (closing - opening) % _LANES
-        for at in range(opening, rest, _LANES):
+        rest = closing - (closing - opening) % FLAT
+        for at in range(opening, rest, FLAT):
             _exponentiate(many, by_target, at)
         for at in range(rest, closing):
             _exponentiate(one, by_target, at)
@@ -126,10 +127,8 @@ def softmax(
     top_k: int | None, by_target: Tensor, by_source: Tensor | None,
 ) -> None:  # fmt: skip
     rows, keep, dtype = index.incoming, by_source is not None, by_target.dtype
-    # Threads scatter into the same lines of `by_source`, so they pay only on more edges.
-    work = by_target.numel() // 2 if keep else _WORK * by_target.numel()
     _softmax(
-        rows.size, work, Tile(dtype, _LANES), Tile(dtype, 1), *_layout(by_target),
+        rows.size, _WORK * by_target.numel(), *flat_tiles(dtype), *_layout(by_target),
         rows.ptr, rows.neighbour, index.slot, index.edge,
         source_score, target_score, pair_score, edge_score, mask,
         slope, top_k or 0, by_target, by_source if keep else by_target, keep,
@@ -187,7 +186,7 @@ def softmax_backward(
     index: Index, by_source: Tensor, grad: Tensor, slope: float,
     grad_source: Tensor, grad_target: Tensor, keep: bool,
 ) -> None:  # fmt: skip
-    mean = torch.empty_like(grad_target)
+    mean = empty(grad_target.shape, grad_target.dtype, grad_target)
     shared, incoming, outgoing = (_WORK * grad.numel(), *_layout(grad)), *index[:2]
     edges = by_source, grad, slope, mean
     _target_sums(incoming.size, *shared, incoming.ptr, index.slot, *edges, grad_target)

@@ -11,6 +11,7 @@ from pyg_magna.ops.cpu.launch import Tile
 # Eight vector registers: a backward hop holds three such pieces at once.
 _BYTES = 512 if CAPABILITY == "AVX512" else 256
 SIXFOLD_BYTES = 256 if CAPABILITY == "AVX512" else 64  # For six pieces at once.
+FLAT = 32  # Lanes, where numbers have no rows.
 
 
 class Span(NamedTuple):
@@ -50,3 +51,9 @@ def spans(dtype: torch.dtype, heads: int, channels: int, size: int = _BYTES) -> 
 def column_spans(dtype: torch.dtype, width: int) -> list[tuple[Tile, int, int, int]]:
     """Tile, first column, end and step, for a row that has no heads."""
     return [(span.tile, *span[5:]) for span in spans(dtype, 1, width, SIXFOLD_BYTES)]
+
+
+@cache
+def flat_tiles(dtype: torch.dtype) -> tuple[Tile, Tile]:
+    """For ``FLAT`` numbers at a time, and for the rest one by one."""
+    return Tile(dtype, FLAT), Tile(dtype, 1)
