@@ -9,7 +9,7 @@ import torch_geometric.nn
 
 from benchmarks import harness
 from pyg_magna.nn import GATConv
-from pyg_magna.tasks import loop, node_models
+from pyg_magna.tasks import heap, loop, node_models
 from pyg_magna.tasks.setup import set_up
 
 RECIPES = "cora", "pubmed", "ppi"
@@ -77,6 +77,7 @@ def shares(name, model, root):
 
 if __name__ == "__main__":
     args, recipes, commands = harness.arguments(__doc__).parse_args(), [], []
+    heap.keep_freed_memory()  # As the command line does.
     for name in RECIPES:
         task = load(name, "gat", args.root)
         layers = {"pyg_magna": GATConv, "PyG": torch_geometric.nn.GATConv}

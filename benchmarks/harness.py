@@ -78,6 +78,8 @@ def time_side_by_side(steps, device, seconds=1.5, rounds=5):
     times = {name: [] for name in steps}
     for _ in range(rounds):
         for name, step in steps.items():
+            if device == "cpu":  # The last function left the caches and the heap to suit itself.
+                step()
             deadline = time.perf_counter() + seconds / rounds
             while True:
                 times[name].append(milliseconds(step, device))

@@ -7,11 +7,13 @@ code. Linux only.
 import json
 import os
 import re
+import time
 from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import graphs, harness, peers
 from benchmarks.speed import CASES, FAMILY
+from pyg_magna.ops.cpu.memory import IDLE_SECONDS
 
 
 def status_mb(field):
@@ -19,6 +21,7 @@ def status_mb(field):
 
 
 def reset_peak():
+    time.sleep(3 * IDLE_SECONDS)  # Or pages that our pool still holds would be used uncounted.
     Path("/proc/self/clear_refs").write_text("5")
 
 

@@ -37,7 +37,7 @@ def step_with(name, case, edge_index, nodes):
 
 if __name__ == "__main__":
     args, rows = harness.arguments(__doc__).parse_args(), []
-    for case in CASES["cpu"]:
+    for case in [*CASES["cpu"], harness.Case("GATv2", "FB15k-237", 8, 16)]:
         if case.graph in ("PubMed", "FB15k-237") and args.only in " ".join(map(str, case)):
             label, edge_index, nodes = graphs.load(case.graph, args.root)
             names = [

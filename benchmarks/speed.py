@@ -82,7 +82,8 @@ def measure(case, root, device):
         steps[name] = step
     del found, expected
     step = None
-    times = harness.time_side_by_side(steps, device, seconds=0.5 if device == "cuda" else 2)
+    seconds, rounds = (0.5, 5) if device == "cuda" else (2, 3)
+    times = harness.time_side_by_side(steps, device, seconds, rounds)
     row = case.row(label, edge_index) | {"nodes": nodes}
     row["ms"] = {name: times.get(name) for name in builders}
     return row | ({"peak_mb": peaks} if peaks else {})

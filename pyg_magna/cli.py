@@ -111,8 +111,9 @@ def _demo(args: argparse.Namespace) -> None:
 
 
 def _train(args: argparse.Namespace) -> None:
-    from pyg_magna.tasks import distributed, train
+    from pyg_magna.tasks import distributed, heap, train
 
+    heap.keep_freed_memory()
     with distributed.joined(args.device) as device:
         run = train(**_training_keywords(args), device=device, overwrite=args.overwrite)
         if distributed.rank() == 0:
@@ -120,8 +121,9 @@ def _train(args: argparse.Namespace) -> None:
 
 
 def _tune(args: argparse.Namespace) -> None:
-    from pyg_magna.tasks import tune
+    from pyg_magna.tasks import heap, tune
 
+    heap.keep_freed_memory()
     search = {name: getattr(args, name) for name in ("space", "objective", "trials", "minutes")}
     print(tune(**_training_keywords(args), **search, device=args.device).summary())
 

@@ -59,7 +59,7 @@ class GATv2Conv(DropIn, torch_geometric.nn.GATv2Conv):
         given = torch.stack(endpoints(edges.adj)).long()
         loops = torch.arange(attr.size(0) - given.size(1), device=given.device).expand(2, -1)
         ends, slope = torch.cat([given, loops], 1), float(self.negative_slope)
-        return joint_scores(attr, self.lin_edge.weight, self.att, key, query, ends, slope)
+        return joint_scores(attr, self.lin_edge.weight, self.att, key, query, ends, slope, graph)
 
     def edge_update(
         self,

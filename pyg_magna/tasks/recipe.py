@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections import Counter
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any, get_type_hints
@@ -68,9 +69,16 @@ class Recipe:
 
 
 def read_settings(path: Path) -> dict:
+    def without_repeats(pairs: list[tuple[str, Any]]) -> dict:
+        for name, count in Counter(name for name, _ in pairs).items():
+            if count > 1:
+                raise UsageError(f"{path} gives '{name}' {count} times; keep one")
+        return dict(pairs)
+
     try:
-        settings = json.loads(path.read_text(encoding="utf-8-sig"))
-    except ValueError as error:
+        text = path.read_text(encoding="utf-8-sig")
+        settings = json.loads(text, object_pairs_hook=without_repeats)
+    except (UnicodeError, json.JSONDecodeError) as error:
         raise UsageError(f"{path} is not UTF-8 JSON: {error}") from None
     if not isinstance(settings, dict):
         raise UsageError(f"{path} must hold one JSON object of settings")

@@ -21,6 +21,7 @@ OPTIONS = [
     {"add_self_loops": False, "negative_slope": 0.5},
     {"edge_dim": 2},
     {"edge_dim": 5},
+    {"edge_dim": 70},
     {"edge_dim": 2, "fill_value": "add"},
     {"edge_dim": 2, "fill_value": "min"},
     {"edge_dim": 2, "fill_value": "mul"},
@@ -68,6 +69,22 @@ def test_two_node_sets(version, options, widths, device, path):
     x = features(12, 4, device=device), features(7, 4, device=device)
     edge_index = awkward_graph(12, 7, device=device)
     check(*twins(version, device, widths, **options), x, edge_index, x_src=x[0], x_dst=x[1])
+
+
+@pytest.mark.parametrize("nodes", [12, 300])
+@each_version
+def test_edge_features_across_blocks_of_rows(version, nodes, device):
+    x = features(nodes, 4, device=device)
+    check(*twins(version, device, edge_dim=7), x, hub_graph(nodes, device), x=x)
+
+
+@each_version
+def test_a_replaced_edge_weight_of_another_shape_is_refused(version, device):
+    ours, _ = twins(version, device, edge_dim=2)
+    ours.lin_edge.weight = torch.nn.Parameter(ours.lin_edge.weight[:7])
+    x, attr = features(12, 4, device=device), features(46, 2, device=device)
+    with pytest.raises((ValueError, RuntimeError), match=r"do not fit|shape"):
+        ours(x, awkward_graph(device=device), attr)
 
 
 @pytest.mark.parametrize("size", [None, (12, 7), (12, 20)])

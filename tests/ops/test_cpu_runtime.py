@@ -10,6 +10,7 @@ import torch
 from pyg_magna.graph import prepare
 from pyg_magna.ops.cpu import scores, threads
 from pyg_magna.ops.dropout import dropout
+from pyg_magna.ops.feature_scores import feature_scores, joint_scores
 from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.propagate import propagate
 from tests.support import ROOT, features, run_python
@@ -22,10 +23,15 @@ def step():
     shapes = [(9000, 7)] * 3 + [(1, 1, 7)] * 2 + [(69_000, 1), (3,)]
     operands = Operands(*(features(*shape, dtype=torch.float) for shape in shapes))
 
+    graph, ends = prepare(edges, 9000, 9000), operands[1:3]
+    joint = features(60_000, 3, dtype=torch.float), features(7, 3, dtype=torch.float), operands[3]
+
     def run():
         settings = Settings(1, torch.float, [1.0, 0.2, 0.3], squash=True, slope=0.2, top_k=5)
         out, _ = propagate(prepare(edges, 9000, 9000, "replace"), operands, settings)
-        return out, *torch.autograd.grad(out, operands, out.detach())
+        outs = out, feature_scores(*joint), joint_scores(*joint, *ends, edges, 0.2, graph)
+        seeds = [x.detach() for x in outs]
+        return *outs, *torch.autograd.grad(outs, (*operands, *joint[:2]), seeds)
 
     yield run
     torch.set_num_threads(before)
@@ -101,6 +107,8 @@ def test_tanh_is_accurate_over_its_range(dtype):
     torch.testing.assert_close(
         out[:, 0], x.tanh(), rtol=4 * torch.finfo(dtype).eps, atol=0, equal_nan=True
     )
+    # Anything else would leave a saturated key a gradient, or one of the wrong sign.
+    assert (out[x.abs() > 20].abs() == 1).all() and not (out.abs() > 1).any()
 
 
 def test_feature_dropout():

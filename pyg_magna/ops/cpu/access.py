@@ -118,7 +118,7 @@ def reach_within(ahead: int, end: int, last: int) -> int:
 
 @primitive(lambda tile: types.CPointer(tile.dtype))
 def stack_rows(e: Emit, tile: ir.Value) -> ir.Value:
-    """Room for ``STACK_ROWS`` tiles on the thread's stack."""
+    """Room for ``STACK_ROWS`` rows on the thread's stack, each as long as a tile."""
     room = cgutils.alloca_once(e.builder, tile.type.element, STACK_ROWS * tile.type.count)
     room.align = 64
     return room

@@ -34,6 +34,7 @@ _ELEMENTS = {
     torch.bfloat16: BFLOAT16,
     torch.float16: FLOAT16,
     torch.int32: types.int32,
+    torch.int64: types.int64,
     torch.bool: types.uint8,
 }
 _POINTER_TYPES = types.CPointer, types.NoneType

@@ -68,8 +68,9 @@ class _Pool:
             except (OSError, OverflowError):  # torch then finds the memory, or says that it cannot.
                 return None
             if not self.watched:
-                threading.Thread(target=self._watch, name="pyg_magna_memory", daemon=True).start()
-                self.watched = True
+                with suppress(RuntimeError):  # No thread starts while Python is shutting down.
+                    threading.Thread(target=self._watch, name="pyg_magna_pool", daemon=True).start()
+                    self.watched = True
             return self.regions[-1].lend(size)
 
     def _watch(self) -> None:
