@@ -7,6 +7,8 @@ import torch
 from torch_geometric.datasets import Planetoid
 
 from pyg_magna.cli import main
+from pyg_magna.errors import UsageError
+from pyg_magna.tasks.recipe import load_recipe
 from tests.tasks.samples import SMALL_KG, communities, write_towns
 
 
@@ -104,3 +106,13 @@ def test_the_demo_shows_what_reach_buys(capsys):
     printed = capsys.readouterr().out
     gat, magna = (int(share) for share in re.findall(r"(\d+)%$", printed, re.M))
     assert "Generated" in printed and gat < 70 and magna > 95
+
+
+@pytest.mark.parametrize(
+    "text, message",
+    [('{"lr": 0.1, "lr": 0.2}', "gives 'lr' 2 times"), ('{"lr": 0.1,}', "not UTF-8 JSON")],
+)
+def test_an_unclear_preset_is_refused(text, message, tmp_path):
+    (tmp_path / "mine.json").write_text(text)
+    with pytest.raises(UsageError, match=message):
+        load_recipe([], None, tmp_path / "mine.json", {})

@@ -141,8 +141,8 @@ class MAGNAConv(MessagePassing):
             if not hasattr(count, "__index__") or count < least:
                 raise ValueError(f"'{name}' must be an integer of {least} or more (got {count!r})")
         for name, p in ("alpha", alpha), ("dropout", dropout), ("hop_dropout", hop_dropout):
-            if not 0 <= p <= 1:
-                raise ValueError(f"'{name}' must lie in [0, 1] (got {p})")
+            if not hasattr(p, "__float__") or not 0 <= p <= 1:
+                raise ValueError(f"'{name}' must lie in [0, 1] (got {p!r})")
         if score not in SCORES:
             raise ValueError(f"'score' must be one of {SCORES} (got {score!r})")
         widths = in_channels if isinstance(in_channels, Sequence) else (in_channels, in_channels)
