@@ -52,6 +52,7 @@ if __name__ == "__main__":
             label, edge_index, nodes = graphs.load(case.graph, args.root)
             builders = {"pyg_magna": peers.ours, **peers.available("cpu", case.layer)}
             del builders["PyG compiled"]  # The compiler's own memory would count against it.
+            builders |= {"recomputed": peers.recomputed} if case.layer == "MAGNA" else {}
             peaks = {
                 name: in_fresh_process(peak_mb, case, builder, edge_index, nodes)
                 for name, builder in builders.items()

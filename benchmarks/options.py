@@ -4,7 +4,7 @@ import json
 
 import torch
 
-from benchmarks import graphs, harness
+from benchmarks import graphs, harness, peers
 from benchmarks.speed import CASES
 from pyg_magna import backend
 
@@ -18,6 +18,7 @@ OPTIONS = {
     "top-5": ({"top_k": 5}, True),
     "hop dropout": ({"hop_dropout": 0.2}, True),
     "learned decay": ({"theta": "learn"}, True),
+    "recomputed": ({}, True),
 }
 
 
@@ -30,7 +31,8 @@ def step_with(name, case, edge_index, nodes):
             return conv(x, edge_index, return_attention_weights=True)[0]
         return conv(x, edge_index.clone() if name == "new graph" else edge_index, attr)
 
-    step = harness.training_step(forward, conv, x, grad)
+    run = peers.recomputed(conv, edge_index, nodes) if name == "recomputed" else forward
+    step = harness.training_step(run, conv, x, grad)
     step()
     return step
 

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 import torch
 import torch.nn.functional as F
 import torch_geometric.nn
+from torch.utils.checkpoint import checkpoint
 from torch_geometric.utils import add_self_loops, softmax, sort_edge_index
 
 from benchmarks.csr import BlockDiagonal, Diffusion
@@ -81,6 +82,16 @@ def _pyg_layer(conv):
 def ours(conv, edge_index, nodes, edge_type=None):
     graph = _given(edge_index, edge_type)
     return lambda x: conv(x, *graph)
+
+
+def recomputed(conv, edge_index, nodes):
+    """Not a peer: MAGNA as four checkpointed layers, each with a quarter of the heads."""
+    sizes = conv.in_channels, conv.out_channels, conv.heads // 4
+    parts = [MAGNAConv(*sizes, K=conv.K) for _ in range(4)]
+    conv.parts = torch.nn.ModuleList(parts)  # So that a step asks for their gradients.
+    return lambda x: torch.cat(
+        [checkpoint(p, x, edge_index, use_reentrant=False) for p in parts], 1
+    )
 
 
 def _given(*args):

@@ -114,7 +114,7 @@ def measure(group, drawn, seconds):
 if __name__ == "__main__":
     parser = harness.arguments(__doc__)
     parser.add_argument("--seed", type=int, default=0, help="draws other cases")
-    parser.add_argument("--cases", type=int, default=10, help="per group; twice that for training")
+    parser.add_argument("--cases", type=int, default=20, help="per group; twice that for training")
     args, rows, threads = parser.parse_args(), [], torch.get_num_threads()
     for group in [group for group in GROUPS if args.only in group]:
         generator = random.Random(f"{args.seed} {group}")

@@ -5,14 +5,15 @@ from statistics import geometric_mean
 from benchmarks.tables.cells import OURS, best_peer, case, medians, number, read, table
 
 
+def _bound(ms):
+    return ms["products"] > best_peer(ms) / 3
+
+
 def speed(device, folder):
     result, rows, gains = read(folder, f"speed_{device}"), [], {}
     for row in result["rows"]:
         ms = medians(row)
-        gain, bound = (
-            best_peer(ms) / ms[OURS],
-            device == "cpu" and ms["products"] > best_peer(ms) / 3,
-        )
+        gain, bound = best_peer(ms) / ms[OURS], device == "cpu" and _bound(ms)
         note = f" ({ms[OURS] / ms['products']:.2f}x products)" if bound else ""
         rows.append([*case(row), *map(number, ms.values()), f"{gain:.1f}x{note}"])
         if not bound:
@@ -78,19 +79,18 @@ def family(device, folder):
 def sweep(folder):
     groups, rows = {}, []
     for row in read(folder, "sweep_cpu")["rows"]:
-        ms = medians(row)
-        case = "{layer}, {graph}, {edges:,} edges, {shape}, K={K}".format(**row)
-        gain, bound = best_peer(ms) / ms[OURS], ms[OURS] <= 1.15 * ms["products"]
-        groups.setdefault(row["group"], []).append((gain, bound, case))
+        groups.setdefault(row["group"], []).append((medians(row), row))
     for group, cases in groups.items():
-        free = [each for each in cases if not each[1]]
-        means = (f"{geometric_mean(gain for gain, *_ in part):.1f}x" for part in (cases, free))
-        worst = min(free)
+        gains = [best_peer(ms) / ms[OURS] for ms, _ in cases]
+        free = [gain for gain, (ms, _) in zip(gains, cases, strict=True) if not _bound(ms)]
+        least, (_, row) = min(zip(gains, cases, strict=True), key=lambda pair: pair[0])
+        worst = "{layer}, {graph}, {edges:,} edges, {shape}, K={K}".format(**row)
         rows.append(
-            [group, len(cases), next(means), len(free), *means, f"{worst[0]:.1f}x: {worst[2]}"]
+            [group, len(cases), f"{geometric_mean(gains):.1f}x"]
+            + [f"{geometric_mean(free):.1f}x in {len(free)}", sum(gain < 2 for gain in gains)]
+            + [f"{least:.1f}x: {worst}"]
         )
-    header = ["Group", "Cases", "Gain", "Not within 1.15x of products", "Their gain", "Their worst"]
-    return table(header, rows)
+    return table(["Group", "Cases", "Gain", "Not bound by products", "Under 2x", "Worst"], rows)
 
 
 def scaling(folder):
@@ -156,7 +156,7 @@ def relations(folder):
 
 def options(folder):
     rows = read(folder, "options_cpu")["rows"]
-    names = [name for name in rows[-1]["ms"] if name != "plain"]
+    names = [name for name in max((row["ms"] for row in rows), key=len) if name != "plain"]
     return table(
         ["Layer", "Graph", "Heads x channels", *names],
         [

@@ -57,8 +57,12 @@ def _with_loops(
 
 
 def _sort(row: Tensor, neighbour: Tensor, rows: Rows) -> Tensor:
-    row, order = row.sort(stable=True)
-    rows.ptr.copy_(index2ptr(row, rows.size + 1)[:-1])
+    if row.is_cpu and rows.size < 2**16:  # NumPy sorts 16 bits by radix, many times as fast.
+        order = torch.from_numpy(row.numpy().astype("uint16").argsort(kind="stable"))
+        torch.cumsum(row.bincount(minlength=rows.size)[: rows.size], 0, out=rows.ptr[1:])
+    else:
+        row, order = row.sort(stable=True)
+        rows.ptr.copy_(index2ptr(row, rows.size + 1)[:-1])
     torch.index_select(neighbour, 0, order, out=rows.neighbour)
     return order
 
