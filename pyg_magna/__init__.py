@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from pyg_magna.nn.swap import accelerate
     from pyg_magna.ops.dispatch import backend
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = ["accelerate", "analysis", "backend", "nn", "ops", "tasks"]
 
 _FUNCTIONS = {"accelerate": "nn.swap", "backend": "ops.dispatch"}

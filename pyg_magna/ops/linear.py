@@ -13,6 +13,7 @@ from pyg_magna.ops.library import are_plain, direct_apply
 
 _LEAST_PRODUCTS = 1 << 19  # Fewer take less time than a kernel's launch.
 _LEAST_ROWS = 96
+_ROW_PRODUCTS = 256  # However narrow a row is, BLAS takes as long over it as over this many.
 
 
 @cache
@@ -23,7 +24,8 @@ def _kernel() -> Any:
 def _pays(x: Tensor, rows: int, *widths: int) -> bool:
     return (
         rows >= _LEAST_ROWS
-        and rows * widths[0] * widths[1] >= _LEAST_PRODUCTS
+        and rows * max(widths[0] * widths[1], _ROW_PRODUCTS) >= _LEAST_PRODUCTS
+        and max(widths) > 1
         and x.is_cpu
         and x.dtype == torch.float32
         and _kernel().beats_blas(max(widths))

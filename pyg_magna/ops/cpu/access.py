@@ -35,24 +35,17 @@ def _pieces(lanes: Lanes) -> Iterator[tuple[int, int, int, int]]:
             yield head * step + c, head * width + c, min(room, width - c), room
 
 
-def _mask(lanes: Lanes, dtype: types.Type, count: int, room: int) -> tuple[str, ir.Value] | None:
-    """The ending of a masked access's name and its mask, if a piece is best moved that way."""
-    # One number per head is often read just after its store, which a masked access would wait for.
-    if count == room or dtype.bitwidth // 8 not in _MASKABLE or lanes.width == 1:
-        return None
-    used = ir.Constant(ir.VectorType(ir.IntType(1), room), [k < count for k in range(room)])
-    return f"v{room}{'i' if dtype == BFLOAT16 else 'f'}{dtype.bitwidth}.p0", used
-
-
 def _load_piece(e: Emit, start: ir.Value, offset: ir.Value, count: int, room: int) -> ir.Value:
     dtype = e.types[1].dtype
-    align, masked = dtype.bitwidth // 8, _mask(e.result, dtype, count, room)
-    kind = ir.VectorType(_STORED[dtype], room if masked else count)
-    address = e.address(start, offset, kind)
-    if masked is None:
-        return e.builder.load(address, align=align, typ=kind)
-    zeros = ir.Constant(kind, None)
-    return e.call(f"llvm.masked.load.{masked[0]}", kind, address, INT32(align), masked[1], zeros)
+    align, exact = dtype.bitwidth // 8, ir.VectorType(_STORED[dtype], count)
+    # One number per head is often read just after its store, which a masked load would wait for.
+    if count == room or align not in _MASKABLE or e.result.width == 1:
+        return e.builder.load(e.address(start, offset, exact), align=align, typ=exact)
+    whole = ir.VectorType(_STORED[dtype], room)
+    used = ir.Constant(ir.VectorType(ir.IntType(1), room), [k < count for k in range(room)])
+    name = f"llvm.masked.load.v{room}{'i' if dtype == BFLOAT16 else 'f'}{dtype.bitwidth}.p0"
+    address = e.address(start, offset, whole)
+    return e.call(name, whole, address, INT32(align), used, ir.Constant(whole, None))
 
 
 @primitive(lambda tile, pointer, offset: tile)
@@ -85,17 +78,10 @@ def store(e: Emit, pointer: ir.Value, offset: ir.Value, value: ir.Value) -> ir.V
         value = b.trunc(bits, stored)
     else:
         value = e.resize(value, stored)
-    for lane, place, count, room in _pieces(lanes):
-        # Before AVX-512, a masked store is slower than its parts.
-        masked = _mask(lanes, dtype, count, room) if CAPABILITY == "AVX512" else None
-        piece = e.shuffle(value, range(lane, lane + (room if masked else count)))
-        address = e.address(b.gep(pointer, [INT32(place)]), offset, piece.type)
-        align = dtype.bitwidth // 8
-        if masked is None:
-            b.store(piece, address, align=align)
-        else:
-            name = f"llvm.masked.store.{masked[0]}"
-            e.call(name, ir.VoidType(), piece, address, INT32(align), masked[1])
+    # Never under a mask: a load of the next row would overlap such a store, and wait for it.
+    for lane, place, count, _ in _pieces(lanes):
+        piece, start = e.shuffle(value, range(lane, lane + count)), b.gep(pointer, [INT32(place)])
+        b.store(piece, e.address(start, offset, piece.type), align=dtype.bitwidth // 8)
     return e.context.get_dummy_value()
 
 

@@ -1,5 +1,6 @@
 """Kernels that need no graph: dropout, row moves and reproducible sums."""
 
+import torch
 from torch import Tensor
 
 from pyg_magna.ops.cpu.access import load, prefetch, store
@@ -97,6 +98,8 @@ def _sum_blocks(
 def sum_blocks(partial: Tensor, which: int) -> Tensor:
     """``partial[:, which].sum(0)`` in an order that, unlike torch's, ignores the thread count."""
     (blocks, count, *shape), dtype = partial.shape, partial.dtype
+    if blocks == 1:
+        return torch.select_copy(partial[0], 0, which)
     out = empty(shape, dtype, partial)
     size = out.numel()
     _sum_blocks(

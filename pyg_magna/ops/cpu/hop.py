@@ -6,7 +6,7 @@ from pyg_magna.graph import Rows
 from pyg_magna.ops.cpu.access import load, prefetch, reach_within, store
 from pyg_magna.ops.cpu.elementwise import dropped
 from pyg_magna.ops.cpu.functions import magnitude
-from pyg_magna.ops.cpu.lanes import fill, head_sums, inline, spread, where
+from pyg_magna.ops.cpu.lanes import fill, head_sums, inline, keep_rolled, spread, where
 from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector
 from pyg_magna.ops.cpu.tiles import spans
 from pyg_magna.ops.kernels import Gate
@@ -19,8 +19,9 @@ _BYTES_AHEAD = 12 << 10
 
 
 def lookahead(gathered: Tensor, lanes: int) -> int:
-    """How many edges ahead to prefetch."""
-    return min(64, _BYTES_AHEAD // (lanes * gathered.element_size()))
+    """How many edges ahead to prefetch. For tiny rows the processor looks far enough by itself."""
+    size = lanes * gathered.element_size()
+    return min(64, _BYTES_AHEAD // size) if size > 8 else 0
 
 
 @inline
@@ -53,7 +54,9 @@ def _hop(
                 for begin in range(ptr[row], end, _BLOCK):
                     block = fill(tile, 0), fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
-                        prefetch(tile, state, source[e + reach] * stride + column)
+                        keep_rolled()
+                        if ahead:
+                            prefetch(tile, state, source[e + reach] * stride + column)
                         message = load(tile, state, source[e] * stride + column)
                         if gate is not None:
                             message = where(own + message > 0, fill(tile, 1), slope)
@@ -90,9 +93,9 @@ def hop(
 def _hop_backward(
     start: int, stop: int, tile: Vector, per_head: Vector, h0: Constant, h1: Constant, dh: Constant,
     c0: Constant, c1: Constant, dc: Constant, heads: Constant, channels: Constant, ahead: Constant,
-    last: int, ptr: Pointer, target: Pointer, weights: Pointer, signed: bool, state: Pointer,
+    last: int, ptr: Pointer, target: Pointer, weights: Pointer, signed: Constant, state: Pointer,
     grad: Pointer, grad_state: Pointer, joins_value: bool, grad_value: Pointer, value_started: bool,
-    grad_weights: Pointer, weights_started: bool, carry: float, restart: float, gain: Pointer,
+    grad_weights: Pointer, weights_started: Constant, carry: float, restart: float, gain: Pointer,
     scale: float, keys: Pointer, key: int, threshold: int,
 ) -> None:  # fmt: skip
     stride = heads * channels
@@ -112,7 +115,9 @@ def _hop_backward(
                 for begin in range(ptr[row], end, _BLOCK):
                     block = fill(tile, 0), fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
-                        prefetch(tile, grad, target[e + reach] * stride + column)
+                        keep_rolled()
+                        if ahead:
+                            prefetch(tile, grad, target[e + reach] * stride + column)
                         position = e * heads + h
                         incoming = load(tile, grad, target[e] * stride + column)
                         weight = load(per_head, weights, position)

@@ -223,3 +223,13 @@ def head_sums(e: Emit, value: ir.Value) -> ir.Value:
 def lane_sum(e: Emit, value: ir.Value) -> ir.Value:
     """Over all lanes, so the padding must hold zeros."""
     return _fold(e, value, 1, e.types[0].size, 0)
+
+
+@primitive(lambda: types.none)
+def keep_rolled(e: Emit) -> ir.Value:
+    """Stop LLVM from unrolling the loop around this call, at no cost at run time.
+
+    Unrolled, a row's edges take two loops, and the processor guesses the end of each wrongly.
+    """
+    e.call("llvm.sideeffect", ir.VoidType()).attributes.add("convergent")
+    return e.context.get_dummy_value()

@@ -5,6 +5,7 @@ from torch import Tensor
 from pyg_magna.graph import Rows
 from pyg_magna.ops.cpu.access import load, prefetch, reach_within
 from pyg_magna.ops.cpu.hop import lookahead
+from pyg_magna.ops.cpu.lanes import keep_rolled
 from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector
 from pyg_magna.ops.cpu.scores import add_score
 from pyg_magna.ops.cpu.softmax import leaky
@@ -16,7 +17,7 @@ def _pair_scores(
     start: int, stop: int, tile: Vector, per_head: Vector, h0: Constant, h1: Constant, dh: Constant,
     c0: Constant, c1: Constant, dc: Constant, heads: Constant, channels: Constant, ahead: Constant,
     last: int, ptr: Pointer, source: Pointer, key: Pointer, query: Pointer, att: Pointer,
-    sums: bool, slope: float, out: Pointer,
+    sums: Constant, slope: float, out: Pointer,
 ) -> None:  # fmt: skip
     stride = heads * channels
     for row in range(start, stop):
@@ -27,6 +28,7 @@ def _pair_scores(
                 own, weight = load(tile, query, row * stride + column), load(tile, att, column)
                 scaled = own * weight
                 for e in range(ptr[row], ptr[row + 1]):
+                    keep_rolled()
                     prefetch(tile, key, source[e + reach] * stride + column)
                     other = load(tile, key, source[e] * stride + column)
                     terms = leaky(own + other, slope) * weight if sums else other * scaled

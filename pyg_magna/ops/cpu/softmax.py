@@ -8,7 +8,7 @@ from torch import Tensor
 from pyg_magna.graph import Index
 from pyg_magna.ops.cpu.access import load, prefetch, reach_within, store
 from pyg_magna.ops.cpu.functions import exp_nonpositive, magnitude, with_sign
-from pyg_magna.ops.cpu.lanes import convert, fill, inline, where
+from pyg_magna.ops.cpu.lanes import convert, fill, inline, keep_rolled, where
 from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
 from pyg_magna.ops.cpu.memory import empty
 from pyg_magna.ops.cpu.tiles import FLAT, flat_tiles
@@ -33,6 +33,7 @@ def _kth_largest(
     for rank in range(k):
         above, below = fill(tile, 0), fill(tile, -math.inf)
         for e in range(begin, end):
+            keep_rolled()
             if mask is None or mask[edge[e]]:
                 score = leaky(load(tile, raw, e * heads), slope)
                 above = where(score >= level, above + 1, above)
@@ -66,6 +67,7 @@ def _softmax(
                 own = load(tile, target_score, row * heads)
             peak = fill(tile, -math.inf)
             for e in range(begin, end):
+                keep_rolled()
                 raw = own
                 if source_score is not None:
                     prefetch(tile, source_score, source[e + ahead] * heads)
@@ -84,6 +86,7 @@ def _softmax(
             if 0 < top_k < end - begin:
                 floor = _kth_largest(tile, heads, by_target, edge, mask, begin, end, slope, top_k)
             for e in range(begin, end):
+                keep_rolled()
                 depth = fill(tile, math.inf)
                 if mask is None or mask[edge[e]]:
                     raw = load(tile, by_target, e * heads)
@@ -104,10 +107,12 @@ def _softmax(
             begin, end = ptr[row], ptr[row + 1]
             total, ahead = fill(wide, 0), reach_within(_AHEAD, end, last)
             for e in range(begin, end):
+                keep_rolled()
                 total += convert(wide, magnitude(load(tile, by_target, e * heads)))
             scale = convert(tile, total)
             scale = where(scale == 0, 0, 1 / scale)
             for e in range(begin, end):
+                keep_rolled()
                 weight = load(tile, by_target, e * heads) * scale
                 store(by_target, e * heads, magnitude(weight))
                 if keep:
@@ -151,6 +156,7 @@ def _target_sums(
         average, pulled, mass = fill(wide, 0), fill(wide, 0), fill(wide, 0)
         ahead = reach_within(_AHEAD, ptr[row + 1], last)
         for e in range(ptr[row], ptr[row + 1]):
+            keep_rolled()
             coming = slot[e + ahead] * heads
             prefetch(tile, by_source, coming)
             prefetch(tile, grad, coming)
@@ -173,6 +179,7 @@ def _source_sums(
     for row in range(start, stop):
         total, ahead = fill(wide, 0), reach_within(_AHEAD, ptr[row + 1], last)
         for e in range(ptr[row], ptr[row + 1]):
+            keep_rolled()
             prefetch(tile, mean, target[e + ahead] * heads)
             centred = load(tile, grad, e * heads) - load(tile, mean, target[e] * heads)
             outgoing = _through_leaky(load(tile, by_source, e * heads), slope) * centred
