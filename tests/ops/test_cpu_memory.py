@@ -34,6 +34,13 @@ def test_a_freed_buffer_is_used_again():
     assert again.data_ptr() == address and again[-1] == 7
 
 
+def test_pages_in_memory_are_preferred_to_new_ones():
+    pool = memory._Pool()
+    kept = pool.lend(40 << 20)  # Leaves a part of its region untouched.
+    pool.lend(50 << 20)[0] = 7
+    assert pool.lend(20 << 20)[0] == 7 and kept[0] == 0
+
+
 def test_free_pages_go_back_and_live_ones_stay():
     run_python(
         """

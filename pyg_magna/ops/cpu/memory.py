@@ -15,6 +15,7 @@ import weakref
 from collections.abc import Sequence
 from contextlib import suppress
 
+import numpy
 import torch
 from torch import Tensor
 
@@ -22,6 +23,7 @@ IDLE_SECONDS = 1.0
 _LEAST_BYTES = 1 << 18 if sys.platform == "linux" else math.inf
 _REGION_BYTES = 1 << 26  # Regions are multiples of this. Pages that are never touched cost nothing.
 _MOST_LEASES = 512  # Finding a gap walks them all.
+_GLIBC_MOST_BYTES = 31 << 20
 
 
 class _Region:
@@ -31,6 +33,7 @@ class _Region:
             self.pages.madvise(mmap.MADV_HUGEPAGE)
         # By address. A lease's view lives exactly as long as the storage that was made of it.
         self.leases: list[tuple[int, int, weakref.ref]] = []
+        self.touched = 0  # No page from here on is in memory.
 
     def gaps(self) -> list[tuple[int, int]]:
         self.leases = [lease for lease in self.leases if lease[2]() is not None]
@@ -38,14 +41,11 @@ class _Region:
         ends = *[lease[0] for lease in self.leases], len(self.pages)
         return list(zip(starts, ends, strict=True))
 
-    def lend(self, size: int) -> memoryview | None:
-        for position, (start, end) in enumerate(self.gaps()):
-            if end - start >= size:
-                view = memoryview(self.pages)[start : start + size]
-                end = start + size + -size % mmap.PAGESIZE
-                self.leases.insert(position, (start, end, weakref.ref(view)))
-                return view
-        return None
+    def lend(self, position: int, start: int, size: int) -> memoryview:
+        view, end = memoryview(self.pages)[start : start + size], start + size
+        self.leases.insert(position, (start, end + -end % mmap.PAGESIZE, weakref.ref(view)))
+        self.touched = max(self.touched, end)
+        return view
 
 
 class _Pool:
@@ -59,9 +59,8 @@ class _Pool:
             if sum([len(region.leases) for region in self.regions]) >= _MOST_LEASES:
                 self._give_back()
                 return None
-            for region in self.regions:
-                if view := region.lend(size):
-                    return view
+            if place := self._place(size):
+                return place[0].lend(*place[1:], size)
             room = max(size, sum(len(region.pages) for region in self.regions))
             try:
                 self.regions.append(_Region(room + -room % _REGION_BYTES))
@@ -71,7 +70,21 @@ class _Pool:
                 with suppress(RuntimeError):  # No thread starts while Python is shutting down.
                     threading.Thread(target=self._watch, name="pyg_magna_pool", daemon=True).start()
                     self.watched = True
-            return self.regions[-1].lend(size)
+            # glibc keeps blocks up to the largest that it has seen freed. It no longer sees ours,
+            # which would leave torch's own tensors to be faulted in at every step.
+            numpy.empty(_GLIBC_MOST_BYTES, "uint8")
+            return self.regions[-1].lend(0, 0, size)
+
+    def _place(self, size: int) -> tuple[_Region, int, int] | None:
+        """The first of the gaps that need the fewest new pages."""
+        place, fewest = None, math.inf
+        for region in self.regions:
+            for position, (start, end) in enumerate(region.gaps()):
+                if end - start >= size and (new := start + size - region.touched) < fewest:
+                    place, fewest = (region, position, start), new
+                    if new <= 0:
+                        return place
+        return place
 
     def _watch(self) -> None:
         while True:
@@ -88,6 +101,7 @@ class _Pool:
             for start, end in region.gaps():
                 if start < end:
                     region.pages.madvise(mmap.MADV_DONTNEED, start, end - start)
+            region.touched = start
         self.regions = [region for region in self.regions if region.leases]
 
 
