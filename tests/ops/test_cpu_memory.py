@@ -28,7 +28,8 @@ def test_live_buffers_never_share_memory(monkeypatch):
             assert (kept.pop(gone) == gone).all()
 
 
-def test_a_freed_buffer_is_used_again():
+def test_a_freed_buffer_is_used_again(monkeypatch):
+    monkeypatch.setattr(memory, "_pool", memory._Pool())  # Other tests' buffers come and go.
     address = buffer(1 << 24).fill_(7).data_ptr()
     again = buffer(1 << 24)
     assert again.data_ptr() == address and again[-1] == 7
