@@ -39,6 +39,10 @@ class Index(NamedTuple):
     edge: Tensor  # position by target -> position as given
     num_live: int
 
+    def edge_by_source(self) -> Tensor:
+        """Position by source -> position as given."""
+        return torch.empty_like(self.edge).index_put_((self.slot,), self.edge)
+
 
 class Graph(NamedTuple):
     """An immutable graph, packed in one tensor so that an operator takes it cheaply."""

@@ -26,7 +26,7 @@ def plain_propagate(problem: Problem, by_source: Tensor) -> tuple[Tensor, Tensor
     value = value.to(dtype).unflatten(1, (settings.heads, -1))
     source = ptr2index(index.outgoing.ptr, output_size=live).long()
     target = index.outgoing.neighbour[:live].long()
-    edge = torch.empty_like(index.edge).index_put_((index.slot,), index.edge)[:live].long()
+    edge = index.edge_by_source()[:live].long()
 
     weight = value.new_zeros(live, value.size(1))
     if edge_score is not None:

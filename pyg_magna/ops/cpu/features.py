@@ -134,13 +134,12 @@ def backward(
     partial = empty((blocks, 1, features + 1, heads * channels), grad.dtype, grad).zero_()
     sweeps: list[tuple] = [(cuts.clamp(max=slots), None, None, None, grads[0], partial)]
     if index is not None:  # A sweep by each end, in blocks of whole nodes, which need no atomics.
-        by_source = torch.empty_like(index.edge).index_put_((index.slot,), index.edge)
         outgoing, incoming = (
             ptr[torch.searchsorted(ptr, cuts).clamp_(max=len(ptr) - 1)]
             for ptr in (index.outgoing.ptr, index.incoming.ptr)
         )
         sweeps = [
-            (outgoing, by_source, inputs[-2], grads[3], None, None),
+            (outgoing, index.edge_by_source(), inputs[-2], grads[3], None, None),
             (incoming, index.edge, inputs[-1], grads[4], grads[0], partial),
         ]
     for sweep in sweeps:
