@@ -12,9 +12,9 @@ import torch
 from benchmarks import graphs, harness
 from benchmarks.speed import CASES
 from pyg_magna.graph import prepare
-from pyg_magna.ops.kernels import kernels_for
+from pyg_magna.kernels.masks import KEEP_ALL, draw_keys, make_mask
+from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops.linear import matmul
-from pyg_magna.ops.masks import KEEP_ALL, draw_keys, make_mask
 
 
 def milliseconds(function, device):
@@ -51,7 +51,7 @@ def kernel_calls(case, edge_index, nodes):
         "hop_backward": ((index.outgoing, *backward), gathered + 3 * edge + 5 * node),
         "pair_scores": ((index.incoming, state, grad, att, 0.2, pulls), gathered + edge + node),
         "softmax": (softmax, 3 * edge + 8 * slots),
-        "softmax_backward": ((index, signed, pulls, 0.2, *ends, False), 5 * edge + 8 * slots),
+        "softmax_backward": ((index, signed, pulls, 0.2, *ends, False, None), 5 * edge + 8 * slots),
         "scores": ((state, [att], True, ends[:1]), node),
         "scores_backward": ((state, [att], True, ends[:1], out, False), 2 * node),
         "move_rows": ((signed, index.slot, pulls, index.edge), 2 * edge + 8 * slots),

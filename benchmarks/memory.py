@@ -13,7 +13,7 @@ from pathlib import Path
 
 from benchmarks import graphs, harness, peers
 from benchmarks.speed import CASES, FAMILY
-from pyg_magna.ops.cpu.memory import IDLE_SECONDS
+from pyg_magna.kernels.cpu.runtime.memory import IDLE_SECONDS
 
 
 def status_mb(field):

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pyg_magna.graph import prepared
-from pyg_magna.ops.kernels import kernels_for
+from pyg_magna.kernels.protocol import kernels_for
 
 # With TRITON_INTERPRET=1, CPU tensors go to the Triton kernels, through the GPU's own launchers.
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"

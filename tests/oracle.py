@@ -23,8 +23,8 @@ def power_series(matrix, value, theta):
     """sum_k theta_k A^k V for value [N, H, C]."""
     term, total = value.transpose(0, 1), 0 * matrix.sum()
     for weight in theta:
-        total, term = total + weight * term, matrix @ term
-    return total.transpose(0, 1)
+        total, term = total + weight * term.transpose(0, 1), matrix @ term
+    return total
 
 
 def pagerank_theta(K, alpha):
@@ -92,6 +92,8 @@ def magna(conv, x, edge_index, edge_attr=None, edge_type=None, rel_emb=None, edg
     matrix = attention_matrix(edges, scores, size, len(x_src), conv.top_k)
 
     theta = p["theta_logits"].softmax(0) if "theta_logits" in p else conv.theta
+    if "theta_gate" in p:
+        theta = p["theta_gate"].view(-1, conv.heads, conv.out_channels)
     if pair:
         shares = (conv.alpha, 1 - conv.alpha) if theta is None else (theta[0], sum(theta[1:]))
         reached = torch.tensor([i in targets for i in range(size)], dtype=torch.bool).view(-1, 1, 1)

@@ -9,6 +9,7 @@ from tests.support import ROOT, run_python
 LEVELS = {
     "errors": 0,
     "graph": 0,
+    "kernels": 0.5,
     "ops": 1,
     "nn": 2,
     "tasks": 3,
@@ -16,7 +17,12 @@ LEVELS = {
     "explain": 4,
     "cli": 5,
 }
-HOMES = {"numba": "ops/cpu/", "llvmlite": "ops/cpu/", "triton": "ops/cuda/", "optuna": "tasks/"}
+HOMES = {
+    "numba": "kernels/cpu/",
+    "llvmlite": "kernels/cpu/",
+    "triton": "kernels/cuda/",
+    "optuna": "tasks/",
+}
 
 
 @pytest.mark.parametrize("part", LEVELS)

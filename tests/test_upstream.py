@@ -35,7 +35,7 @@ def test_the_exported_layers_pass_their_tests_inside_pyg(tmp_path):
         cwd=tmp_path,
         env=os.environ | {"PYTHONPATH": str(tmp_path)},
     )
-    assert "11 passed" in printed
+    assert "13 passed" in printed
 
     Path(written[0]).write_text("# edited upstream")
     assert "--overwrite" in export(tmp_path).stderr

@@ -5,8 +5,8 @@ from torch_geometric.typing import Adj
 from pyg_magna.graph import prepare
 from pyg_magna.nn._definitions.magna_utils import check_features, unit_length, widen
 from pyg_magna.nn.drop_in import DropIn, StockGraph, output_dtype
-from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.propagate import propagate
+from pyg_magna.ops.propagate.arguments import Operands, Settings
 
 
 class AGNNConv(DropIn, torch_geometric.nn.AGNNConv):
@@ -30,7 +30,7 @@ class AGNNConv(DropIn, torch_geometric.nn.AGNNConv):
         edges = edges.settled(returns_attention=False)
         operands = Operands(x, unit, unit, self.beta.expand(1, 1, x.size(1)))
         graph = prepare(edges.adj, *edges.size, edges.loops)
-        return propagate(graph, operands, Settings(1, dtype, pair="product"))[0]
+        return propagate(graph, operands, Settings(1, dtype, pair="product"))
 
 
 AGNNConv._definition = AGNNConv

@@ -14,9 +14,9 @@ from pyg_magna.graph.adjacency import is_edge_list
 from pyg_magna.nn._definitions.magna_utils import check_features, sparse_edge_attr
 from pyg_magna.nn.fused import Fused, build_lazy
 from pyg_magna.ops.dispatch import check_reference_edges
-from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.projection import project
-from pyg_magna.ops.propagate import propagate
+from pyg_magna.ops.propagate import propagate, propagate_with_attention
+from pyg_magna.ops.propagate.arguments import Operands, Settings
 
 
 class StockGraph(NamedTuple):
@@ -143,13 +143,14 @@ class DropIn(Fused):
         settings = Settings(
             self.heads,
             dtype,
-            slope=float(slope),
+            negative_slope=float(slope),
             dropout=float(self.dropout) if self.training else 0.0,
-            return_weights=bool(returns_attention),
-            return_dropped=True,
             pair=pair,
         )
-        out, alpha = propagate(graph, operands, settings)
+        if returns_attention:
+            out, alpha = propagate_with_attention(graph, operands, settings, after_dropout=True)
+        else:
+            out = propagate(graph, operands, settings)
         res = None if self.res is None or x_dst is None else project(self.res, x_dst)
         out = self._combine_heads(out, res)
         return (out, edges.attention(alpha, graph)) if returns_attention else out

@@ -9,8 +9,8 @@ from pyg_magna.graph import prepare
 from pyg_magna.nn._definitions.magna_utils import widen
 from pyg_magna.nn.drop_in import DropIn, StockGraph, node_features, output_dtype
 from pyg_magna.nn.slots import LINEAR_FILLS, with_loop_features
-from pyg_magna.ops.problem import Operands
 from pyg_magna.ops.projection import multiply, project
+from pyg_magna.ops.propagate.arguments import Operands
 
 
 class GATConv(DropIn, torch_geometric.nn.GATConv):

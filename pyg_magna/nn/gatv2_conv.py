@@ -10,8 +10,8 @@ from pyg_magna.nn._definitions.magna_utils import widen
 from pyg_magna.nn.drop_in import DropIn, StockGraph, node_features, output_dtype
 from pyg_magna.nn.slots import with_loop_features
 from pyg_magna.ops.feature_scores import joint_scores
-from pyg_magna.ops.problem import Operands
 from pyg_magna.ops.projection import project
+from pyg_magna.ops.propagate.arguments import Operands
 
 
 class GATv2Conv(DropIn, torch_geometric.nn.GATv2Conv):

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from pyg_magna.graph import Graph, check_edges, prepare
+from pyg_magna.kernels.precision import compute_dtype
 from pyg_magna.nn._definitions import magna_conv as definition
 from pyg_magna.nn._definitions.magna_conv import Edges
 from pyg_magna.nn._definitions.magna_utils import unit_length
@@ -13,10 +14,9 @@ from pyg_magna.nn.fused import Fused, build_lazy
 from pyg_magna.nn.slots import with_loop_features
 from pyg_magna.ops.dispatch import check_reference_edges
 from pyg_magna.ops.feature_scores import feature_scores
-from pyg_magna.ops.precision import compute_dtype
-from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.projection import project, project_together
-from pyg_magna.ops.propagate import propagate
+from pyg_magna.ops.propagate import propagate, propagate_with_attention
+from pyg_magna.ops.propagate.arguments import Operands, Settings
 
 
 class FusedDiffusion(Fused):
@@ -44,7 +44,9 @@ class FusedDiffusion(Fused):
             mask = looped if self.add_self_loops else torch.cat([mask, self._isolated(edges)])
 
         carry, gains = self._recurrence(edges.bipartite)
-        learned = gains if isinstance(gains, Tensor) else None
+        learned = None
+        if isinstance(gains, Tensor):
+            learned = gains.reshape(self.K + 1, -1).expand(-1, value.size(1))
         dtype = torch.promote_types(value.dtype, self._parameter.dtype)
         pair, vectors = "", (self.att_src, None if query is None else self.att_dst)
         if self._scores_pairs:
@@ -57,22 +59,24 @@ class FusedDiffusion(Fused):
             *vectors,
             None if edges.attr is None else self._slot_scores(edges, graph),
             learned,
+            None if mask is None else mask.to(compute_dtype(dtype)).log(),
         )
         settings = Settings(
             self.heads,
             dtype,
             gains if learned is None else [1.0] * (self.K + 1),
             carry,
-            squash=self.score == "magna",
-            slope=float(self.negative_slope),
+            use_tanh=self.score == "magna",
+            negative_slope=float(self.negative_slope),
             top_k=self.top_k,
             dropout=float(self.dropout) if self.training else 0.0,
             hop_dropout=float(self.hop_dropout) if self.training and not edges.bipartite else 0.0,
-            return_weights=return_weights,
             pair=pair,
         )
-        out, alpha = propagate(graph, operands, settings, mask)
-        return out, alpha[self._with_loops(edges)[1]] if return_weights else alpha
+        if not return_weights:
+            return propagate(graph, operands, settings), value
+        slots = self._with_loops(edges)[1].nonzero().squeeze(1)
+        return propagate_with_attention(graph, operands, settings, slots=slots)
 
     def _pair_terms(
         self, key: Tensor, query: OptTensor, targets: int, dtype: torch.dtype

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch_geometric.typing import Adj
 
 from pyg_magna.graph import check_edges, endpoints, num_edges, prepare
+from pyg_magna.kernels.precision import compute_dtype
 from pyg_magna.ops.dispatch import check_reference_edges, use_fused
-from pyg_magna.ops.plain import plain_hop
-from pyg_magna.ops.precision import compute_dtype
-from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.propagate import propagate
+from pyg_magna.ops.propagate.arguments import Operands, Settings
+from pyg_magna.ops.propagate.reference import reference_hop
 
 
 def diffuse(x: Tensor, edge_index: Adj, weight: Tensor, K: int = 6, alpha: float = 0.15) -> Tensor:
@@ -44,17 +44,15 @@ def diffuse(x: Tensor, edge_index: Adj, weight: Tensor, K: int = 6, alpha: float
     size, dtype = x.size(0), torch.promote_types(x.dtype, weight.dtype)
     if x.size(1) * x.size(2) > 0 and use_fused(x):
         settings = Settings(
-            x.size(1), dtype, [1.0] + [float(alpha)] * K, 1.0 - alpha, normalise=False
+            x.size(1), dtype, [1.0] + [float(alpha)] * K, 1.0 - alpha, softmax=False
         )
         graph = prepare(edge_index, size, size)
-        return propagate(graph, Operands(x.flatten(1), edge_score=weight), settings)[0].view(
-            x.shape
-        )
+        return propagate(graph, Operands(x.flatten(1), edge_score=weight), settings).view(x.shape)
 
     check_reference_edges(edge_index, size, size)
     source, target = (index.long() for index in endpoints(edge_index))
     value = x.to(compute_dtype(dtype))
     state = value + weight[:0].sum()  # The weights get a gradient even when K is 0.
     for _ in range(K):
-        state = (1 - alpha) * plain_hop(state, source, target, weight, size) + alpha * value
+        state = (1 - alpha) * reference_hop(state, source, target, weight, size) + alpha * value
     return state.to(dtype)

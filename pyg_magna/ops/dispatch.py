@@ -12,7 +12,7 @@ from torch.autograd import forward_ad
 from torch_geometric.typing import Adj
 
 from pyg_magna.graph.adjacency import check_endpoints, endpoints, index_tensors
-from pyg_magna.ops.precision import STORAGE_DTYPES
+from pyg_magna.kernels.precision import STORAGE_DTYPES
 
 
 def _has_triton() -> bool:

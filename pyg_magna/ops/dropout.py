@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from pyg_magna.kernels.masks import draw_keys, make_mask
+from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops.dispatch import kernels_allowed
-from pyg_magna.ops.kernels import kernels_for
 from pyg_magna.ops.library import Operator
-from pyg_magna.ops.masks import draw_keys, make_mask
 
 
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:

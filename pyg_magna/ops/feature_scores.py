@@ -8,10 +8,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_magna.graph import Graph, prepared
+from pyg_magna.kernels.precision import compute_dtype
+from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops import slabs
-from pyg_magna.ops.kernels import kernels_for
 from pyg_magna.ops.library import Operator, differentiable_gradients
-from pyg_magna.ops.precision import compute_dtype
 
 _FEW_FEATURES = 64  # With more, the weight outgrows the CPU's nearest cache.
 _ARGUMENTS = (
@@ -37,7 +37,7 @@ def joint_scores(
 def _route(x: Tensor) -> Any:
     if not 0 < x.size(1) <= _FEW_FEATURES or prepared.is_scheduled(x):
         return slabs
-    return import_module("pyg_magna.ops.cpu.features")
+    return import_module("pyg_magna.kernels.cpu.features")
 
 
 def _operands(x: Tensor, weight: Tensor, att: Tensor, key: Any, query: Any, ends: Any) -> tuple:

@@ -6,10 +6,10 @@ from typing import Any
 from torch import Tensor
 
 from pyg_magna.graph import Graph
-from pyg_magna.ops.kernels import kernels_for
+from pyg_magna.kernels.masks import KEEP_ALL
+from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops.library import Operator
-from pyg_magna.ops.masks import KEEP_ALL
-from pyg_magna.ops.problem import GRAPH_SCHEMA
+from pyg_magna.ops.propagate.arguments import GRAPH_SCHEMA
 
 
 def take_groups(table: Tensor, groups: Graph) -> Tensor:

@@ -18,7 +18,7 @@ _ROW_PRODUCTS = 256  # However narrow a row is, BLAS takes as long over it as ov
 
 @cache
 def _kernel() -> Any:
-    return import_module("pyg_magna.ops.cpu.product")
+    return import_module("pyg_magna.kernels.cpu.product")
 
 
 def _pays(x: Tensor, rows: int, *widths: int) -> bool:

@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_magna.graph import Graph
+from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops.groups import sum_by_target
-from pyg_magna.ops.kernels import kernels_for
 from pyg_magna.ops.library import Operator
-from pyg_magna.ops.problem import GRAPH_SCHEMA
+from pyg_magna.ops.propagate.arguments import GRAPH_SCHEMA
 
 
 def append_loop_sums(x: Tensor, target: Tensor, mean: bool, graph: Graph) -> Tensor:

@@ -12,8 +12,8 @@ from torch.nn.modules import module as hooks
 from pyg_magna.graph import prepare
 from pyg_magna.ops.dispatch import kernels_allowed
 from pyg_magna.ops.linear import linears
-from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.propagate import propagate
+from pyg_magna.ops.propagate.arguments import Operands, Settings
 
 
 def has_hooks(module: torch.nn.Module) -> bool:
@@ -93,4 +93,4 @@ def _sparse_product(x: Tensor, weight: Tensor) -> Tensor:
     entries = x._values() if x.layout == torch.sparse_coo else x.values()
     operands = Operands(weight.T, edge_score=entries.unsqueeze(1))
     graph = prepare(x, x.size(1), x.size(0))
-    return propagate(graph, operands, Settings(1, x.dtype, normalise=False))[0]
+    return propagate(graph, operands, Settings(1, x.dtype, softmax=False))

@@ -11,7 +11,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_magna.graph import Index
-from pyg_magna.ops.kernels import kernels_for
+from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops.linear import matmul
 
 
@@ -30,9 +30,11 @@ def _slabs(x: Tensor, weight: Tensor, *joint: Any) -> Iterator[tuple[slice, Tens
 
 
 def forward(out: Tensor, slope: float, x: Tensor, weight: Tensor, att: Tensor, *joint: Any) -> None:
-    kernels, squash = kernels_for(x), joint[0] is None
+    kernels, use_tanh = kernels_for(x), joint[0] is None
     for rows, slab in _slabs(x, weight, *joint):
-        kernels.scores(slab if squash else F.leaky_relu_(slab, slope), [att], squash, [out[rows]])
+        kernels.scores(
+            slab if use_tanh else F.leaky_relu_(slab, slope), [att], use_tanh, [out[rows]]
+        )
 
 
 def _add_rows(total: Tensor, index: Tensor, rows: Tensor) -> None:
@@ -47,11 +49,11 @@ def backward(
     grads: list, grad: Tensor, slope: float, index: Index | None, x: Tensor, weight: Tensor,
     att: Tensor, *joint: Any,
 ) -> None:  # fmt: skip
-    kernels, squash = kernels_for(x), index is None
+    kernels, use_tanh = kernels_for(x), index is None
     for rows, slab in _slabs(x, weight, *joint):
-        active = slab if squash else F.leaky_relu(slab, slope)
-        grads[2] += kernels.scores_backward(active, [att], squash, [grad[rows]], active, False)[0]
-        if not squash:
+        active = slab if use_tanh else F.leaky_relu(slab, slope)
+        grads[2] += kernels.scores_backward(active, [att], use_tanh, [grad[rows]], active, False)[0]
+        if not use_tanh:
             active = torch.ops.aten.leaky_relu_backward(active, slab, slope, False)
             for total, end in zip(grads[3:], joint[2:], strict=True):
                 _add_rows(total, end[rows], active)

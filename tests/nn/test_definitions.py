@@ -18,6 +18,7 @@ EDGE_INDEX = torch.tensor([[0, 0, 1, 2, 3, 4, 4, 2], [1, 1, 1, 1, 0, 0, 3, 3]])
         {"add_self_loops": False, "concat": False, "residual": True},
         {"top_k": 2, "share_weights": True},
         {"theta": "learn", "edge_dim": 3},
+        {"theta": "gate"},
     ],
 )
 @pytest.mark.parametrize("bipartite", [False, True])

@@ -31,6 +31,7 @@ OPTIONS = [
     {"theta": [0.5, 0.0, -0.2, 0.7]},
     {"theta": "heat"},
     {"theta": "learn"},
+    {"theta": "gate"},
     {"theta": "learn", "K": 0},
     {"edge_dim": 2},
     {"edge_dim": 2, "fill_value": "add", "top_k": 2},

@@ -10,8 +10,8 @@ from triton.compiler import ASTSource
 
 from pyg_magna import ops
 from pyg_magna.graph import prepared
+from pyg_magna.kernels.cuda.launch import Kernel
 from pyg_magna.nn import GATConv, GATv2Conv, MAGNAConv, RMAGNAConv
-from pyg_magna.ops.cuda.launch import Kernel
 from tests.support import features, hub_graph
 
 POINTERS = {

@@ -6,7 +6,7 @@ import sys
 import pytest
 import torch
 
-from pyg_magna.ops.cpu import memory
+from pyg_magna.kernels.cpu.runtime import memory
 from tests.support import run_python
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux has the pool")
@@ -46,7 +46,7 @@ def test_free_pages_go_back_and_live_ones_stay():
     run_python(
         """
         import os, time, torch
-        from pyg_magna.ops.cpu import memory
+        from pyg_magna.kernels.cpu.runtime import memory
 
         def resident_mb():
             return int(open("/proc/self/statm").read().split()[1]) * os.sysconf("SC_PAGESIZE") >> 20

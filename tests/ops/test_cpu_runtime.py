@@ -8,11 +8,12 @@ import pytest
 import torch
 
 from pyg_magna.graph import prepare
-from pyg_magna.ops.cpu import scores, threads
+from pyg_magna.kernels.cpu import scores
+from pyg_magna.kernels.cpu.runtime import threads
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.feature_scores import feature_scores, joint_scores
-from pyg_magna.ops.problem import Operands, Settings
 from pyg_magna.ops.propagate import propagate
+from pyg_magna.ops.propagate.arguments import Operands, Settings
 from tests.support import ROOT, features, run_python
 
 
@@ -20,15 +21,17 @@ from tests.support import ROOT, features, run_python
 def step():
     """A step large enough to be split, with one head."""
     edges, before = torch.randint(9000, (2, 60_000)), torch.get_num_threads()
-    shapes = [(9000, 7)] * 3 + [(1, 1, 7)] * 2 + [(69_000, 1), (3,)]
+    shapes = [(9000, 7)] * 3 + [(1, 1, 7)] * 2 + [(69_000, 1), (3, 7)]
     operands = Operands(*(features(*shape, dtype=torch.float) for shape in shapes))
 
     graph, ends = prepare(edges, 9000, 9000), operands[1:3]
     joint = features(60_000, 3, dtype=torch.float), features(7, 3, dtype=torch.float), operands[3]
 
     def run():
-        settings = Settings(1, torch.float, [1.0, 0.2, 0.3], squash=True, slope=0.2, top_k=5)
-        out, _ = propagate(prepare(edges, 9000, 9000, "replace"), operands, settings)
+        settings = Settings(
+            1, torch.float, [1.0, 0.2, 0.3], use_tanh=True, negative_slope=0.2, top_k=5
+        )
+        out = propagate(prepare(edges, 9000, 9000, "replace"), operands, settings)
         outs = out, feature_scores(*joint), joint_scores(*joint, *ends, edges, 0.2, graph)
         seeds = [x.detach() for x in outs]
         return *outs, *torch.autograd.grad(outs, (*operands, *joint[:2]), seeds)
@@ -82,7 +85,7 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     shutil.copytree(
         ROOT / "pyg_magna", tmp_path / "pyg_magna", ignore=shutil.ignore_patterns("__pycache__")
     )
-    blocked = tmp_path / "pyg_magna/ops/cpu/__pycache__"
+    blocked = tmp_path / "pyg_magna/kernels/cpu/runtime/__pycache__"
     blocked.touch()
     printed = run_python(
         """

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch.autograd.functional import hvp
 from torch.utils.flop_counter import FlopCounterMode
 
+from pyg_magna.kernels.cpu import product
 from pyg_magna.ops import linear
-from pyg_magna.ops.cpu import product
 from pyg_magna.ops.projection import multiply
 from tests.support import assert_close, assert_same_function, features
 

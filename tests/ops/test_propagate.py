@@ -9,15 +9,15 @@ from pyg_magna import backend, ops
 from pyg_magna.graph import prepare
 from pyg_magna.nn import MAGNA, MAGNAConv, RMAGNAConv
 from pyg_magna.ops.feature_scores import feature_scores
-from pyg_magna.ops.plain import plain_propagate
-from pyg_magna.ops.problem import Operands, Problem, Settings
-from pyg_magna.ops.propagate import propagate
+from pyg_magna.ops.propagate import propagate_with_attention
+from pyg_magna.ops.propagate.arguments import Operands, Problem, Settings
+from pyg_magna.ops.propagate.reference import reference_propagate
 from tests import oracle
 from tests.support import assert_same_function, awkward_graph, features, hub_graph
 
 EVERYTHING = Settings(
-    3, torch.double, [0.9, 0.3, 0.0, 0.1], 0.8, squash=True, slope=0.2, top_k=3, dropout=0.3,
-    hop_dropout=0.2, return_weights=True, return_dropped=True,
+    3, torch.double, [0.9, 0.3, 0.0, 0.1], 0.8, use_tanh=True, negative_slope=0.2, top_k=3, dropout=0.3,
+    hop_dropout=0.2,
 )  # fmt: skip
 
 
@@ -25,7 +25,11 @@ each_score = pytest.mark.parametrize("pair", ["", "sum", "product"])
 
 
 def operands_for(graph, device, pair):
-    shapes = [(12, 15)] * 3 + [(1, 3, 5)] * 2 + [(graph.num_slots, 3), (4,)]
+    shapes = (
+        [(12, 15)] * 3
+        + [(1, 3, 5)] * 2
+        + [(graph.num_slots, 3), (4, 15), (graph.num_slots,), (15,)]
+    )
     operands = Operands(*(features(*shape, device=device) for shape in shapes))
     return operands._replace(att_dst=None) if pair else operands
 
@@ -36,7 +40,7 @@ def test_first_and_second_derivatives(pair, device):
 
     def function(*operands):
         torch.manual_seed(1)
-        return propagate(graph, Operands(*operands), EVERYTHING._replace(pair=pair))
+        return propagate_with_attention(graph, Operands(*operands), EVERYTHING._replace(pair=pair))
 
     operands = tuple(operands_for(graph, device, pair))
     assert gradcheck(function, operands, fast_mode=True)
@@ -49,12 +53,11 @@ def test_kernels_and_plain_version_share_their_masks(pair, make_graph, device):
     graph = prepare(make_graph(device=device), 12, 12, "replace")
     operands = operands_for(graph, device, pair)
     keys = torch.randint(-(2**31), 2**31 - 1, (8, 2), dtype=torch.int32, device=device)
-    problem = Problem(operands, EVERYTHING._replace(pair=pair), graph, None, keys)
-    out, weights, by_source, _ = torch.ops.pyg_magna.propagate(*problem.flatten(), True)
-    expected, expected_weights = plain_propagate(problem, by_source)
+    problem = Problem(operands, EVERYTHING._replace(pair=pair), graph, keys)
+    out, by_source, _ = torch.ops.pyg_magna.propagate(*problem.flatten(), True)
+    expected = reference_propagate(problem, by_source)
     named = {name: x for name, x in operands._asdict().items() if x is not None}
-    assert_same_function(out, expected, named, retain=True)
-    assert_same_function(weights, expected_weights, named)
+    assert_same_function(out, expected, named)
 
 
 @pytest.mark.parametrize("K, alpha", [(0, 0.2), (1, 0.0), (4, 0.15), (2, 1.0)])

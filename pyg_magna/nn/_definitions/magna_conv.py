@@ -81,8 +81,9 @@ class MAGNAConv(MessagePassing):
         theta (list[float] or str, optional): Outputs
             :math:`\sum_{k=0}^K \theta_k \mathbf{A}^k \mathbf{Z}^{(0)}` instead. Either
             :math:`K + 1` weights, :obj:`"heat"` for a heat kernel with time
-            :math:`(1 - \alpha) / \alpha`, or :obj:`"learn"` for a learned softmax that starts at
-            the default decay. (default: :obj:`None`)
+            :math:`(1 - \alpha) / \alpha`, :obj:`"learn"` for a learned softmax, or :obj:`"gate"`
+            for one learned, signed weight per hop and channel. Both start at the default decay.
+            (default: :obj:`None`)
         top_k (int, optional): Keeps, per node and head, only the scores at or above the
             :math:`k`-th largest. (default: :obj:`None`)
         hop_dropout (float, optional): Dropout on the features after every hop.
@@ -190,6 +191,10 @@ class MAGNAConv(MessagePassing):
         self.bias = Parameter(torch.empty(total)) if bias else None
         learns = isinstance(theta, str) and theta == "learn"
         self.theta_logits = Parameter(torch.empty(self.K + 1)) if learns else None
+        gates = isinstance(theta, str) and theta == "gate"
+        self.theta_gate = (
+            Parameter(torch.empty(self.K + 1, heads * out_channels)) if gates else None
+        )
         self.further_hops = ModuleList(Hop(self.flow) for _ in range(self.K - 1))
 
         MAGNAConv.reset_parameters(self)
@@ -206,6 +211,8 @@ class MAGNAConv(MessagePassing):
         if self.theta_logits is not None:
             start = torch.tensor(self.theta, dtype=torch.float64).clamp(min=1e-8)
             self.theta_logits.data.copy_(start.log())
+        if self.theta_gate is not None:
+            self.theta_gate.data.copy_(torch.tensor(self.theta, dtype=torch.float64).unsqueeze(1))
 
     def forward(
         self,
@@ -391,6 +398,8 @@ class MAGNAConv(MessagePassing):
             return 1.0, [1.0, 0.0]
         if self.theta_logits is not None:
             return 1.0, widen(self.theta_logits).softmax(dim=0).flip(0)
+        if self.theta_gate is not None:
+            return 1.0, self._by_head(widen(self.theta_gate)).flip(0)
         if self.theta is not None:
             return 1.0, self.theta[::-1]
         return 1.0 - self.alpha, [1.0] + [self.alpha] * self.K
@@ -400,6 +409,7 @@ class MAGNAConv(MessagePassing):
         if self.theta is None:
             return self.alpha, 1.0 - self.alpha
         gains = self._recurrence(bipartite=False)[1]
+        gains = gains if self.theta_gate is None else gains.flatten(1).to(self.theta_gate.dtype)
         return gains[-1], sum(gains[:-1])
 
     def _loops(self, edges: Edges) -> str:

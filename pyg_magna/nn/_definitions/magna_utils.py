@@ -62,8 +62,8 @@ def decay_weights(theta: Sequence[float] | str | None, K: int, alpha: float) -> 
         if len(weights) != K + 1 or not all(map(math.isfinite, weights)):
             raise ValueError(f"'theta' must hold K + 1 = {K + 1} finite weights (got {weights})")
         return weights
-    if theta not in ("heat", "learn"):
-        raise ValueError(f"'theta' must be a sequence, 'heat' or 'learn' (got {theta!r})")
+    if theta not in ("heat", "learn", "gate"):
+        raise ValueError(f"'theta' must be a sequence, 'heat', 'learn' or 'gate' (got {theta!r})")
     weights = [alpha * (1 - alpha) ** k for k in range(K)]
     if theta == "heat" and 0 < alpha < 1:  # At 0 and 1 the two decays agree.
         time = (1 - alpha) / alpha

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 
 from pyg_magna.graph import SEGMENT, Index
-from pyg_magna.ops.cuda.launch import (
+from pyg_magna.kernels.cuda.launch import (
     Kernel,
     Launch,
     blocks,
@@ -77,9 +77,11 @@ def _edge_scores(  # type: ignore[no-untyped-def]
     if edge_score is not None:
         given = tl.load(edge + e, e < stop, 0).to(tl.int64)
         raw += tl.load(edge_score + given * HEADS + head, live, 0).to(FLOAT)
-    if mask is not None:
-        live &= tl.load(mask + tl.load(edge + e, e < stop, 0), e < stop, 0) != 0
     score = tl.where(raw > 0, raw, raw * tl.full([], slope, FLOAT))
+    if mask is not None:
+        added = tl.load(mask + tl.load(edge + e, e < stop, 0), e < stop, 0)
+        live &= added != -float("inf")
+        score += added
     return tl.where(live, score, -float("inf")), live, raw > 0
 
 
@@ -283,7 +285,7 @@ def _target_sums(
 @Kernel
 def _source_sums(
     tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, target: tl.tensor, by_source: tl.tensor,
-    grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_source: tl.tensor, count: tl.int32,
+    grad: tl.tensor, slope: tl.float64, mean: tl.tensor, grad_source: tl.tensor, grad_log_weight: tl.tensor, count: tl.int32,
     KEEP: tl.constexpr, JOINED: tl.constexpr, MERGE: tl.constexpr, HEADS: tl.constexpr,
     ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
 ) -> None:  # fmt: skip
@@ -305,6 +307,9 @@ def _source_sums(
                 _through_leaky(tl.load(by_source + position, live, 0), slope, FLOAT) * centred
             )
             totals += outgoing
+            if grad_log_weight is not None:
+                weight = tl.abs(tl.load(by_source + position, live, 0))
+                tl.store(grad_log_weight + position, weight * centred, live)
             if KEEP:
                 tl.store(grad + position, outgoing, live)
         e += EDGES
@@ -317,12 +322,20 @@ def _source_sums(
 
 def softmax_backward(
     index: Index, by_source: Tensor, grad: Tensor, slope: float, grad_source: Tensor,
-    grad_target: Tensor, keep: bool,
+    grad_target: Tensor, keep: bool, grad_log_weight: Tensor | None,
 ) -> None:  # fmt: skip
     incoming, outgoing, heads = index.incoming, index.outgoing, grad.size(1)
     partials = grad.new_empty(max(3 * incoming.num_segments, outgoing.num_segments), heads)
     edges = by_source, grad, slope, grad.new_empty(grad_target.shape)
     args = incoming.tasks, incoming.hubs, partials, index.slot, *edges, grad_target
     _target_sums(_launches(*incoming[4:], *grad.shape)[:2], args)
-    args = outgoing.tasks, outgoing.hubs, partials, outgoing.neighbour, *edges, grad_source
+    args = (
+        outgoing.tasks,
+        outgoing.hubs,
+        partials,
+        outgoing.neighbour,
+        *edges,
+        grad_source,
+        grad_log_weight,
+    )
     _source_sums(_launches(*outgoing[4:], *grad.shape)[:2], args, (keep,))

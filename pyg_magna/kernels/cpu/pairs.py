@@ -3,13 +3,13 @@
 from torch import Tensor
 
 from pyg_magna.graph import Rows
-from pyg_magna.ops.cpu.access import load, prefetch, reach_within
-from pyg_magna.ops.cpu.hop import lookahead
-from pyg_magna.ops.cpu.lanes import keep_rolled
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector
-from pyg_magna.ops.cpu.scores import add_score
-from pyg_magna.ops.cpu.softmax import leaky
-from pyg_magna.ops.cpu.tiles import spans
+from pyg_magna.kernels.cpu.hop import lookahead
+from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Vector
+from pyg_magna.kernels.cpu.scores import add_score
+from pyg_magna.kernels.cpu.simd.access import load, prefetch, reach_within
+from pyg_magna.kernels.cpu.simd.lanes import keep_rolled
+from pyg_magna.kernels.cpu.simd.tiles import spans
+from pyg_magna.kernels.cpu.softmax import leaky
 
 
 @Kernel

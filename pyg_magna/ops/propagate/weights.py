@@ -6,10 +6,10 @@ import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index
-from pyg_magna.ops.kernels import Kernels
-from pyg_magna.ops.pairs import score_pairs, score_pairs_backward
-from pyg_magna.ops.precision import cast_to, compute_dtype
-from pyg_magna.ops.problem import Problem
+from pyg_magna.kernels.precision import cast_to, compute_dtype
+from pyg_magna.kernels.protocol import Kernels
+from pyg_magna.ops.propagate.arguments import Problem
+from pyg_magna.ops.propagate.pair_scores import score_pairs, score_pairs_backward
 
 
 def slot_buffer(kernels: Kernels, problem: Problem, index: Index) -> Tensor:
@@ -42,7 +42,7 @@ def weigh(
     dtype = compute_dtype(settings.dtype)
     by_source = slot_buffer(kernels, problem, index) if keep else None
 
-    if not settings.normalise:
+    if not settings.softmax:
         assert edge_score is not None
         if by_source is not None:
             kernels.move_rows(edge_score, index.edge, by_source, index.slot)
@@ -56,7 +56,7 @@ def weigh(
         for side in sides:
             node_scores[side] = kernels.empty((key.size(0), settings.heads), dtype, key)
         outs = [node_scores[side] for side in sides]
-        kernels.scores(key, [atts[side] for side in sides], settings.squash, outs)
+        kernels.scores(key, [atts[side] for side in sides], settings.use_tanh, outs)
 
     pair_score = None
     if settings.pair:
@@ -66,7 +66,7 @@ def weigh(
     by_target = slot_buffer(kernels, problem, index)
     kernels.softmax(
         index, node_scores[0], node_scores[1], pair_score, edge_score,
-        problem.edge_mask, problem.outer_slope, settings.top_k, by_target, by_source,
+        problem.operands.log_weight, problem.outer_slope, settings.top_k, by_target, by_source,
     )  # fmt: skip
     return by_target, by_source
 
@@ -80,7 +80,7 @@ def to_caller_order(
 
 
 def returned_weights(kernels: Kernels, problem: Problem, index: Index, by_source: Tensor) -> Tensor:
-    if problem.settings.return_dropped and problem.settings.dropout > 0:
+    if problem.settings.dropout > 0:
         signed, by_source = by_source, slot_buffer(kernels, problem, index)
         kernels.drop(signed, by_source, problem.weight_mask(0))
     return to_caller_order(kernels, index, by_source, problem.settings.dtype).abs_()
@@ -91,13 +91,13 @@ def returned_weights_backward(
 ) -> None:
     kernels.move_rows(grad, index.edge, grad_weights, index.slot)
     grad_weights[index.num_live :].zero_()
-    if problem.settings.return_dropped and problem.settings.dropout > 0:
+    if problem.settings.dropout > 0:
         kernels.drop(grad_weights, grad_weights, problem.weight_mask(0))
 
 
 def weigh_backward(
     kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, grad_weights: Tensor,
-    grad_value: Tensor, edge_needs_grad: bool,
+    grad_value: Tensor, edge_needs_grad: bool, grad_log_weight: Tensor | None,
 ) -> list[Tensor | None]:  # fmt: skip
     """Gradients of both keys, both attention vectors and the edge score.
 
@@ -107,14 +107,14 @@ def weigh_backward(
     atts: Any = problem.operands[3:5]
     settings = problem.settings
     grads: list[Tensor | None] = [None] * 5
-    if settings.normalise:
+    if settings.softmax:
         grad_source, grad_target = (
             kernels.empty((rows.size, settings.heads), by_source.dtype, value)
             for rows in (index.outgoing, index.incoming)
         )
         kernels.softmax_backward(
             index, by_source, grad_weights, problem.outer_slope, grad_source, grad_target,
-            edge_needs_grad or bool(settings.pair),
+            edge_needs_grad or bool(settings.pair), grad_log_weight,
         )  # fmt: skip
         if settings.pair:
             grads[:3] = score_pairs_backward(kernels, problem, index, grad_weights, grad_value)
@@ -123,7 +123,7 @@ def weigh_backward(
             if key is not None:
                 grad_key = grads[sides[0]] = kernels.empty(key.shape, key.dtype, key)
             grad_atts = kernels.scores_backward(
-                value if key is None else key, [atts[side] for side in sides], settings.squash,
+                value if key is None else key, [atts[side] for side in sides], settings.use_tanh,
                 [(grad_source, grad_target)[side] for side in sides], grad_key, key is None,
             )  # fmt: skip
             for side, grad in zip(sides, grad_atts, strict=True):

@@ -11,8 +11,8 @@ import triton.language as tl
 from torch import Tensor
 
 from pyg_magna.graph import Rows
-from pyg_magna.ops.cuda.elementwise import kept
-from pyg_magna.ops.cuda.launch import (
+from pyg_magna.kernels.cuda.elementwise import kept
+from pyg_magna.kernels.cuda.launch import (
     Kernel,
     Launch,
     blocks,
@@ -20,9 +20,9 @@ from pyg_magna.ops.cuda.launch import (
     power_of_two,
     read_tasks,
 )
-from pyg_magna.ops.kernels import Gate
-from pyg_magna.ops.masks import Mask
-from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.kernels.masks import Mask
+from pyg_magna.kernels.precision import compute_dtype
+from pyg_magna.kernels.protocol import Gate
 
 _WIDTH = 256
 _EDGES = 8
@@ -110,7 +110,7 @@ def _hop(
     if value is not None:
         share = tl.full([], restart, FLOAT)
         if gain is not None:
-            share *= tl.load(gain).to(FLOAT)
+            share = share * tl.load(gain + column, inside, 0).to(FLOAT)
         result += tl.load(value + at, whole, 0).to(FLOAT) * share
     tl.store(out + at, result, whole)
 
@@ -193,7 +193,7 @@ def _hop_backward(
     if RESTARTS:
         share = tl.full([], restart, FLOAT)
         if gain is not None:
-            share *= tl.load(gain).to(FLOAT)
+            share = share * tl.load(gain + column, inside, 0).to(FLOAT)
         direct += tl.load(grad + at, whole, 0).to(FLOAT) * share
     if grad_state is None:
         direct += result * factor

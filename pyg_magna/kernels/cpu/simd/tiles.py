@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import torch
 
-from pyg_magna.ops.cpu.lanes import CAPABILITY, pitch
-from pyg_magna.ops.cpu.launch import Tile
+from pyg_magna.kernels.cpu.runtime.launch import Tile
+from pyg_magna.kernels.cpu.simd.lanes import CAPABILITY, pitch
 
 # Eight vector registers: a backward hop holds three such pieces at once.
 _BYTES = 512 if CAPABILITY == "AVX512" else 256

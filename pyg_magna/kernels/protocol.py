@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index, Rows, prepared
-from pyg_magna.ops.masks import Mask
+from pyg_magna.kernels.masks import Mask
 
 
 class Gate(NamedTuple):
@@ -26,11 +26,11 @@ class Kernels(Protocol):
     def empty(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
         """An uninitialised tensor on the device of ``like``."""
 
-    def scores(self, x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> None:
-        """``out = (att * x).sum(-1)`` for one or two vectors, with ``tanh(x)`` if ``squash``."""
+    def scores(self, x: Tensor, atts: list[Tensor], use_tanh: bool, outs: list[Tensor]) -> None:
+        """``out = (att * x).sum(-1)`` for one or two vectors, with ``tanh(x)`` if ``use_tanh``."""
 
     def scores_backward(
-        self, x: Tensor, atts: list[Tensor], squash: bool, grads: list[Tensor], grad_x: Tensor,
+        self, x: Tensor, atts: list[Tensor], use_tanh: bool, grads: list[Tensor], grad_x: Tensor,
         accumulate: bool,
     ) -> Sequence[Tensor]:  # fmt: skip
         """Write or add to ``grad_x``, and return the gradients of ``atts``."""
@@ -54,7 +54,7 @@ class Kernels(Protocol):
 
     def softmax_backward(
         self, index: Index, by_source: Tensor, grad: Tensor, slope: float, grad_source: Tensor,
-        grad_target: Tensor, keep: bool,
+        grad_target: Tensor, keep: bool, grad_log_weight: Tensor | None,
     ) -> None:  # fmt: skip
         """Gradients of the node scores from ``grad``, that of the weights, in source order.
 
@@ -95,7 +95,7 @@ class Kernels(Protocol):
 
 @cache
 def _package(name: str) -> Kernels:
-    return cast(Kernels, import_module(f"pyg_magna.ops.{name}"))
+    return cast(Kernels, import_module(f"pyg_magna.kernels.{name}"))
 
 
 def kernels_for(tensor: Tensor) -> Kernels:

@@ -9,16 +9,16 @@ from typing import Any
 from torch import Tensor
 
 from pyg_magna.graph import Index
-from pyg_magna.ops.kernels import Gate, Kernels
-from pyg_magna.ops.masks import KEEP_ALL
-from pyg_magna.ops.precision import cast_to
-from pyg_magna.ops.problem import Problem
+from pyg_magna.kernels.masks import KEEP_ALL
+from pyg_magna.kernels.precision import cast_to
+from pyg_magna.kernels.protocol import Gate, Kernels
+from pyg_magna.ops.propagate.arguments import Problem
 
 
 def _terms(problem: Problem) -> tuple[Tensor, Tensor, Any, float | None]:
     """The key, the query, the vector, and the slope if there is a LeakyReLU."""
     value, key, query, att = problem.operands[:4]
-    slope = problem.settings.slope if problem.settings.pair == "sum" else None
+    slope = problem.settings.negative_slope if problem.settings.pair == "sum" else None
     return value if key is None else key, value if query is None else query, att, slope
 
 
@@ -39,8 +39,8 @@ def score_pairs_backward(
     grads: list[Tensor | None] = []
     grad_att: Any = 0
     for given, rows, weights, own, other in (
-        (problem.operands.source_key, index.outgoing, by_source, key, query),
-        (problem.operands.target_key, index.incoming, by_target, query, key),
+        (problem.operands.key, index.outgoing, by_source, key, query),
+        (problem.operands.query, index.incoming, by_target, query, key),
     ):
         sums = kernels.empty(own.shape, weights.dtype, own)
         gate = None if slope is None else Gate(own, slope)

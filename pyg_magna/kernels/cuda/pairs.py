@@ -4,8 +4,8 @@ import triton.language as tl
 from torch import Tensor
 
 from pyg_magna.graph import Rows
-from pyg_magna.ops.cuda.hop import hop_launches
-from pyg_magna.ops.cuda.launch import Kernel, columns, read_tasks
+from pyg_magna.kernels.cuda.hop import hop_launches
+from pyg_magna.kernels.cuda.launch import Kernel, columns, read_tasks
 
 
 @Kernel

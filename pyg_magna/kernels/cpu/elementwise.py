@@ -3,13 +3,13 @@
 import torch
 from torch import Tensor
 
-from pyg_magna.ops.cpu.access import load, prefetch, store
-from pyg_magna.ops.cpu.lanes import fill, inline, lane_numbers, where
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
-from pyg_magna.ops.cpu.memory import empty
-from pyg_magna.ops.cpu.tiles import FLAT, column_spans, flat_tiles
-from pyg_magna.ops.masks import Mask, random_bits
-from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Tile, Vector
+from pyg_magna.kernels.cpu.runtime.memory import empty
+from pyg_magna.kernels.cpu.simd.access import load, prefetch, store
+from pyg_magna.kernels.cpu.simd.lanes import fill, inline, lane_numbers, where
+from pyg_magna.kernels.cpu.simd.tiles import FLAT, column_spans, flat_tiles
+from pyg_magna.kernels.masks import Mask, random_bits
+from pyg_magna.kernels.precision import compute_dtype
 
 _random_bits = inline(random_bits)
 _AHEAD = 32

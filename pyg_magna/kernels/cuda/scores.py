@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pyg_magna.ops.cuda.launch import Kernel, Launch, blocks, columns, power_of_two
+from pyg_magna.kernels.cuda.launch import Kernel, Launch, blocks, columns, power_of_two
 
 _TILE = 2048
 _PARTIALS = 1024  # At most this many partial sums of the gradient of `att`.
@@ -27,7 +27,7 @@ def _tanh(x: tl.tensor):  # type: ignore[no-untyped-def]
 @Kernel
 def _scores(
     x: tl.tensor, att: tl.tensor, att2: tl.tensor, out: tl.tensor, out2: tl.tensor, rows: tl.int32,
-    SQUASH: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
+    USE_TANH: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
     GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = out.dtype.element_ty
@@ -37,7 +37,7 @@ def _scores(
     for piece in range((CHANNELS + WIDTH - 1) // WIDTH):
         _, column, inside = columns(tl.program_id(1), piece, HEADS, CHANNELS, GROUP, WIDTH)
         feature = tl.load(x + row * (HEADS * CHANNELS) + column, inside & (row < rows), 0).to(FLOAT)
-        if SQUASH:
+        if USE_TANH:
             feature = _tanh(feature)
         total += feature * tl.load(att + column, inside, 0).to(FLOAT)
         if att2 is not None:
@@ -60,10 +60,10 @@ def _launches(rows: int, heads: int, channels: int) -> tuple[Launch, Launch]:
     return Launch((down, across, 1), (rows,), block, 4), Launch(backward, (rows,), block, 4)
 
 
-def scores(x: Tensor, atts: list[Tensor], squash: bool, outs: list[Tensor]) -> None:
+def scores(x: Tensor, atts: list[Tensor], use_tanh: bool, outs: list[Tensor]) -> None:
     _, heads, channels = atts[0].shape
     args = x, *(*atts, None)[:2], *(*outs, None)[:2]
-    _scores(_launches(x.size(0), heads, channels)[:1], args, (squash,))
+    _scores(_launches(x.size(0), heads, channels)[:1], args, (use_tanh,))
 
 
 @triton.jit
@@ -77,7 +77,7 @@ def _spread(per_head: tl.tensor, ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH:
 def _scores_backward(
     x: tl.tensor, att: tl.tensor, att2: tl.tensor, grad: tl.tensor, grad2: tl.tensor,
     grad_x: tl.tensor, partial: tl.tensor, rows: tl.int32,
-    SQUASH: tl.constexpr, ACCUMULATE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
+    USE_TANH: tl.constexpr, ACCUMULATE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
     ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
 ) -> None:  # fmt: skip
     FLOAT: tl.constexpr = grad.dtype.element_ty
@@ -92,7 +92,7 @@ def _scores_backward(
         at, live = row * (HEADS * CHANNELS) + column, inside & (row < rows)
         score, present = row * HEADS + head, (row < rows) & (head < HEADS)
         feature = tl.load(x + at, live, 0).to(FLOAT)
-        if SQUASH:
+        if USE_TANH:
             feature = _tanh(feature)
         incoming = _spread(tl.load(grad + score, present, 0), ROWS, GROUP, WIDTH)
         outgoing = incoming * tl.load(att + column, inside, 0).to(FLOAT)
@@ -101,7 +101,7 @@ def _scores_backward(
             incoming = _spread(tl.load(grad2 + score, present, 0), ROWS, GROUP, WIDTH)
             outgoing += incoming * tl.load(att2 + column, inside, 0).to(FLOAT)
             total2 += incoming * feature
-        if SQUASH:
+        if USE_TANH:
             outgoing *= 1 - feature * feature
         if ACCUMULATE:
             outgoing += tl.load(grad_x + at, live, 0).to(FLOAT)
@@ -115,13 +115,13 @@ def _scores_backward(
 
 
 def scores_backward(
-    x: Tensor, atts: list[Tensor], squash: bool, grads: list[Tensor], grad_x: Tensor,
+    x: Tensor, atts: list[Tensor], use_tanh: bool, grads: list[Tensor], grad_x: Tensor,
     accumulate: bool,
 ) -> Sequence[Tensor]:  # fmt: skip
     _, heads, channels = atts[0].shape
     launch = _launches(x.size(0), heads, channels)[1]
     partial = grads[0].new_empty(launch.grid[0], len(atts), 1, heads, channels)
     args = x, *(*atts, None)[:2], *(*grads, None)[:2], grad_x, partial
-    _scores_backward([launch], args, (squash, accumulate))
+    _scores_backward([launch], args, (use_tanh, accumulate))
     # Separate tensors, because two results of one operator may not share memory.
     return torch.unbind_copy(partial.sum(0)) if len(atts) > 1 else [partial.sum((0, 1))]  # type: ignore

@@ -17,9 +17,9 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import models, register_model
 
-from pyg_magna.ops.cpu import threads
-from pyg_magna.ops.cpu.access import BFLOAT16, FLOAT16
-from pyg_magna.ops.cpu.lanes import Emit, Lanes, inline, primitive
+from pyg_magna.kernels.cpu.runtime import threads
+from pyg_magna.kernels.cpu.simd.access import BFLOAT16, FLOAT16
+from pyg_magna.kernels.cpu.simd.lanes import Emit, Lanes, inline, primitive
 
 Pointer = Annotated[Any, "A tensor's data, or None, which compiles the code that uses it away."]
 Vector = Annotated[Any, "A value of type Lanes. As a kernel's argument, a Tile."]
@@ -146,8 +146,8 @@ def _arguments(e: Emit, frame: ir.Value, signature: ir.Value) -> ir.Value:
 @cache
 def _source_digest() -> str:
     """Numba notices edits only in the entry point's own file, so cache names carry the rest."""
-    folder = Path(__file__).parent
-    files = [*sorted(folder.glob("*.py")), folder.parent / "masks.py"]
+    folder = Path(__file__).parent.parent
+    files = [*sorted(folder.rglob("*.py")), folder.parent / "masks.py"]
     return xxhash.xxh3_64_hexdigest(b"".join(file.read_bytes() for file in files))
 
 

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index
-from pyg_magna.ops.kernels import Kernels
-from pyg_magna.ops.precision import compute_dtype
-from pyg_magna.ops.problem import Problem
+from pyg_magna.kernels.precision import compute_dtype
+from pyg_magna.kernels.protocol import Kernels
+from pyg_magna.ops.propagate.arguments import Problem
 
 
 def _start(problem: Problem) -> Tensor:
@@ -52,19 +52,16 @@ def spread(
 
 def spread_backward(
     kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, states: Tensor | None,
-    grad: Tensor, grad_weights: Tensor | None, weights_started: bool, consumes: bool,
+    grad: Tensor, grad_weights: Tensor | None,
 ) -> tuple[Tensor, Tensor | None]:  # fmt: skip
-    """Gradients of the value and the learned gains. The weights' goes to ``grad_weights``.
-
-    If it ``consumes`` the states, each one's gradient takes its place.
-    """
+    """Gradients of the value and the learned gains. The weights' goes to ``grad_weights``."""
     value, learned = problem.operands.value, problem.operands.learned_gains
     settings, hops = problem.settings, problem.hops
     grad_value = kernels.empty(value.shape, compute_dtype(settings.dtype), value)
     if hops == 0:
         grad = grad * settings.gains[0]
         grad_value.copy_(grad) if learned is None else grad_value.zero_()
-        if grad_weights is not None and not weights_started:
+        if grad_weights is not None:
             grad_weights.zero_()
 
     if settings.hop_dropout > 0:
@@ -76,17 +73,15 @@ def spread_backward(
         if settings.hop_dropout > 0:
             kernels.drop(grad, grad, problem.feature_mask(hop))
         grad_state = None
-        if hop > 0 and consumes:
-            grad_state = inputs[hop]
-        elif hop > 0 or learned is not None:
+        if hop > 0 or learned is not None:
             grad_state = (
                 kernels.empty(value.shape, settings.dtype, value) if spare is None else spare
             )
         if learned is not None:
-            grad_gains.append(kernels.column_dots(grad, value).sum() * settings.gains[hop + 1])
+            grad_gains.append(kernels.column_dots(grad, value) * settings.gains[hop + 1])
         kernels.hop_backward(
-            index.outgoing, by_source, settings.normalise, inputs[hop], grad, grad_state,
-            grad_value, not first, grad_weights, weights_started or not first,
+            index.outgoing, by_source, settings.softmax, inputs[hop], grad, grad_state,
+            grad_value, not first, grad_weights, not first,
             *_coefficients(problem, hop), problem.weight_mask(hop),
         )  # fmt: skip
         if grad_state is not None:
@@ -94,5 +89,5 @@ def spread_backward(
 
     if learned is None:
         return grad_value, None
-    grad_gains.append(kernels.column_dots(grad, value).sum())
+    grad_gains.append(kernels.column_dots(grad, value))
     return grad_value.addcmul_(grad, learned[0]), torch.stack(grad_gains[::-1]).to(learned.dtype)

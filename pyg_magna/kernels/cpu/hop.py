@@ -3,15 +3,15 @@
 from torch import Tensor
 
 from pyg_magna.graph import Rows
-from pyg_magna.ops.cpu.access import load, prefetch, reach_within, store
-from pyg_magna.ops.cpu.elementwise import dropped
-from pyg_magna.ops.cpu.functions import magnitude
-from pyg_magna.ops.cpu.lanes import fill, head_sums, inline, keep_rolled, spread, where
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Vector
-from pyg_magna.ops.cpu.tiles import spans
-from pyg_magna.ops.kernels import Gate
-from pyg_magna.ops.masks import Mask
-from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.kernels.cpu.elementwise import dropped
+from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Vector
+from pyg_magna.kernels.cpu.simd.access import load, prefetch, reach_within, store
+from pyg_magna.kernels.cpu.simd.functions import magnitude
+from pyg_magna.kernels.cpu.simd.lanes import fill, head_sums, inline, keep_rolled, spread, where
+from pyg_magna.kernels.cpu.simd.tiles import spans
+from pyg_magna.kernels.masks import Mask
+from pyg_magna.kernels.precision import compute_dtype
+from pyg_magna.kernels.protocol import Gate
 
 _BLOCK = 512  # Edges per partial sum: one running sum would drift on a hub.
 # Prefetching pays even on small graphs, where half the rows are in another core's cache.
@@ -30,6 +30,13 @@ def _add(sums: tuple, term: Vector, lanes: int) -> tuple:
     return (sums[1], sums[0] + term) if lanes <= 32 else (sums[0] + term, sums[1])
 
 
+@inline
+def _share(tile: Vector, restart: float, gain: Pointer, column: int) -> Vector:
+    if gain is None:
+        return fill(tile, restart)
+    return load(tile, gain, column) * restart
+
+
 @Kernel
 def _hop(
     start: int, stop: int, tile: Vector, per_head: Vector, h0: Constant, h1: Constant, dh: Constant,
@@ -40,8 +47,6 @@ def _hop(
 ) -> None:  # fmt: skip
     stride = heads * channels
     restarts = restart != 0
-    if gain is not None:
-        restart *= gain[0]
     for row in range(start, stop):
         end = ptr[row + 1]
         reach = reach_within(ahead, end, last)
@@ -69,7 +74,9 @@ def _hop(
                     total += block[0] + block[1]
                 total *= carry * scale
                 if restarts:
-                    total += load(tile, value, row * stride + column) * restart
+                    total += load(tile, value, row * stride + column) * _share(
+                        tile, restart, gain, column
+                    )
                 store(out, row * stride + column, total)
 
 
@@ -100,8 +107,6 @@ def _hop_backward(
 ) -> None:  # fmt: skip
     stride = heads * channels
     restarts = restart != 0
-    if gain is not None:
-        restart *= gain[0]
     carry *= scale
     for row in range(start, stop):
         end = ptr[row + 1]
@@ -139,7 +144,7 @@ def _hop_backward(
                 if value_started:
                     direct = load(tile, grad_value, at)
                 if restarts:
-                    direct += load(tile, grad, at) * restart
+                    direct += load(tile, grad, at) * _share(tile, restart, gain, column)
                 if joins_value:
                     direct += total
                 else:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from llvmlite import ir
 from numba.core import cgutils, types
 
-from pyg_magna.ops.cpu.lanes import (
+from pyg_magna.kernels.cpu.simd.lanes import (
     CAPABILITY,
     ELEMENTS,
     INT32,

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 from numba.core import types
 
-from pyg_magna.ops.cpu.lanes import Emit, primitive, splat
+from pyg_magna.kernels.cpu.simd.lanes import Emit, primitive, splat
 
 # Bits, mantissa bits, exponent bias, Taylor degree, and the argument below which exp gives 0.
 _FORMATS = {types.float32: (32, 23, 127, 7, -87.0), types.float64: (64, 52, 1023, 13, -708.0)}

@@ -7,15 +7,15 @@ import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index
-from pyg_magna.ops.cpu.access import STACK_ROWS, load, prefetch, stack_rows, store
-from pyg_magna.ops.cpu.elementwise import BLOCK, sum_blocks
-from pyg_magna.ops.cpu.functions import tanh
-from pyg_magna.ops.cpu.lanes import fill, inline, lane_sum, spread, where
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
-from pyg_magna.ops.cpu.memory import empty
-from pyg_magna.ops.cpu.product import six_rows
-from pyg_magna.ops.cpu.scores import add_score
-from pyg_magna.ops.cpu.tiles import SIXFOLD_BYTES, spans
+from pyg_magna.kernels.cpu.elementwise import BLOCK, sum_blocks
+from pyg_magna.kernels.cpu.product import six_rows
+from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Tile, Vector
+from pyg_magna.kernels.cpu.runtime.memory import empty
+from pyg_magna.kernels.cpu.scores import add_score
+from pyg_magna.kernels.cpu.simd.access import STACK_ROWS, load, prefetch, stack_rows, store
+from pyg_magna.kernels.cpu.simd.functions import tanh
+from pyg_magna.kernels.cpu.simd.lanes import fill, inline, lane_sum, spread, where
+from pyg_magna.kernels.cpu.simd.tiles import SIXFOLD_BYTES, spans
 
 _AHEAD = 12
 

@@ -8,9 +8,9 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pyg_magna.ops import masks
-from pyg_magna.ops.cuda.launch import Kernel, Launch, blocks, power_of_two
-from pyg_magna.ops.precision import compute_dtype
+from pyg_magna.kernels import masks
+from pyg_magna.kernels.cuda.launch import Kernel, Launch, blocks, power_of_two
+from pyg_magna.kernels.precision import compute_dtype
 
 # Triton's interpreter wants `tl` among a function's globals.
 _random_bits = triton.jit(FunctionType(masks.random_bits.__code__, globals()))

@@ -8,12 +8,12 @@ import torch
 from llvmlite.binding import get_host_cpu_name
 from torch import Tensor
 
-from pyg_magna.ops.cpu.access import load, prefetch, store
-from pyg_magna.ops.cpu.elementwise import sum_blocks
-from pyg_magna.ops.cpu.lanes import CAPABILITY, fill, inline
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
-from pyg_magna.ops.cpu.memory import empty
-from pyg_magna.ops.cpu.tiles import column_spans
+from pyg_magna.kernels.cpu.elementwise import sum_blocks
+from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Tile, Vector
+from pyg_magna.kernels.cpu.runtime.memory import empty
+from pyg_magna.kernels.cpu.simd.access import load, prefetch, store
+from pyg_magna.kernels.cpu.simd.lanes import CAPABILITY, fill, inline
+from pyg_magna.kernels.cpu.simd.tiles import column_spans
 
 _ROWS = 48  # Of the result, per item. They are computed six at a time.
 _DEPTH = 128  # Terms that are added up in registers.

@@ -6,12 +6,12 @@ import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index
-from pyg_magna.ops.cpu.access import load, prefetch, reach_within, store
-from pyg_magna.ops.cpu.functions import exp_nonpositive, magnitude, with_sign
-from pyg_magna.ops.cpu.lanes import convert, fill, inline, keep_rolled, where
-from pyg_magna.ops.cpu.launch import Constant, Kernel, Pointer, Tile, Vector
-from pyg_magna.ops.cpu.memory import empty
-from pyg_magna.ops.cpu.tiles import FLAT, flat_tiles
+from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Tile, Vector
+from pyg_magna.kernels.cpu.runtime.memory import empty
+from pyg_magna.kernels.cpu.simd.access import load, prefetch, reach_within, store
+from pyg_magna.kernels.cpu.simd.functions import exp_nonpositive, magnitude, with_sign
+from pyg_magna.kernels.cpu.simd.lanes import convert, fill, inline, keep_rolled, where
+from pyg_magna.kernels.cpu.simd.tiles import FLAT, flat_tiles
 
 _AHEAD = 64  # Edges between a prefetch and its use.
 _ROWS = 128  # Go through the softmax's passes together, while they are in cache.
@@ -21,6 +21,13 @@ _WORK = 8  # An edge and head here costs about as much as this many numbers in a
 @inline
 def leaky(raw: Vector, slope: float) -> Vector:
     return where(raw > 0, raw, raw * slope)
+
+
+@inline
+def _score(raw: Vector, slope: float, mask: Pointer, edge: Pointer, e: int) -> Vector:
+    if mask is None:
+        return leaky(raw, slope)
+    return leaky(raw, slope) + mask[edge[e]]
 
 
 @inline
@@ -34,8 +41,8 @@ def _kth_largest(
         above, below = fill(tile, 0), fill(tile, -math.inf)
         for e in range(begin, end):
             keep_rolled()
-            if mask is None or mask[edge[e]]:
-                score = leaky(load(tile, raw, e * heads), slope)
+            if mask is None or mask[edge[e]] != -math.inf:
+                score = _score(load(tile, raw, e * heads), slope, mask, edge, e)
                 above = where(score >= level, above + 1, above)
                 lower = where(score < level, score, -math.inf)
                 below = where(lower > below, lower, below)
@@ -78,8 +85,8 @@ def _softmax(
                     prefetch(tile, edge_score, edge[e + ahead] * heads)
                     raw += load(tile, edge_score, edge[e] * heads)
                 store(by_target, e * heads, raw)
-                if mask is None or mask[edge[e]]:
-                    score = leaky(raw, slope)
+                if mask is None or mask[edge[e]] != -math.inf:
+                    score = _score(raw, slope, mask, edge, e)
                     peak = where(score > peak, score, peak)
 
             floor = fill(tile, -math.inf)
@@ -88,9 +95,9 @@ def _softmax(
             for e in range(begin, end):
                 keep_rolled()
                 depth = fill(tile, math.inf)
-                if mask is None or mask[edge[e]]:
+                if mask is None or mask[edge[e]] != -math.inf:
                     raw = load(tile, by_target, e * heads)
-                    score = leaky(raw, slope)
+                    score = _score(raw, slope, mask, edge, e)
                     depth = where(score < floor, depth, peak - score)
                     depth = with_sign(depth, where(raw > 0, fill(tile, 1), -1))
                 store(by_target, e * heads, depth)
@@ -174,7 +181,7 @@ def _target_sums(
 def _source_sums(
     start: int, stop: int, tile: Vector, wide: Vector, heads: Constant, last: int, ptr: Pointer,
     target: Pointer, by_source: Pointer, grad: Pointer, slope: float, mean: Pointer,
-    grad_source: Pointer, keep: bool,
+    grad_source: Pointer, keep: bool, grad_log_weight: Pointer,
 ) -> None:  # fmt: skip
     for row in range(start, stop):
         total, ahead = fill(wide, 0), reach_within(_AHEAD, ptr[row + 1], last)
@@ -184,6 +191,12 @@ def _source_sums(
             centred = load(tile, grad, e * heads) - load(tile, mean, target[e] * heads)
             outgoing = _through_leaky(load(tile, by_source, e * heads), slope) * centred
             total += convert(wide, outgoing)
+            if grad_log_weight is not None:
+                store(
+                    grad_log_weight,
+                    e * heads,
+                    magnitude(load(tile, by_source, e * heads)) * centred,
+                )
             if keep:
                 store(grad, e * heads, outgoing)
         store(grad_source, row * heads, total)
@@ -191,12 +204,19 @@ def _source_sums(
 
 def softmax_backward(
     index: Index, by_source: Tensor, grad: Tensor, slope: float,
-    grad_source: Tensor, grad_target: Tensor, keep: bool,
+    grad_source: Tensor, grad_target: Tensor, keep: bool, grad_log_weight: Tensor | None,
 ) -> None:  # fmt: skip
     mean = empty(grad_target.shape, grad_target.dtype, grad_target)
     shared, incoming, outgoing = (_WORK * grad.numel(), *_layout(grad)), *index[:2]
     edges = by_source, grad, slope, mean
     _target_sums(incoming.size, *shared, incoming.ptr, index.slot, *edges, grad_target)
     _source_sums(
-        outgoing.size, *shared, outgoing.ptr, outgoing.neighbour, *edges, grad_source, keep
+        outgoing.size,
+        *shared,
+        outgoing.ptr,
+        outgoing.neighbour,
+        *edges,
+        grad_source,
+        keep,
+        grad_log_weight,
     )

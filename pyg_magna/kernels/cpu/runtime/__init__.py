@@ -1,0 +1,1 @@
+"""Compiling the CPU kernels, launching them on threads, and their buffers."""
