@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from pyg_magna import analysis, nn, ops, tasks
-    from pyg_magna.nn.swap import accelerate
+    from pyg_magna.nn.accelerate import accelerate
     from pyg_magna.ops.dispatch import backend
 
 __version__ = "0.3.0"
 __all__ = ["accelerate", "analysis", "backend", "nn", "ops", "tasks"]
 
-_FUNCTIONS = {"accelerate": "nn.swap", "backend": "ops.dispatch"}
+_FUNCTIONS = {"accelerate": "nn.accelerate", "backend": "ops.dispatch"}
 
 
 def __getattr__(name: str) -> Any:

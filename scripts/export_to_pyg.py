@@ -9,12 +9,12 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-DEFINITIONS = ROOT / "pyg_magna/nn/_definitions"
+DEFINITIONS = ROOT / "pyg_magna/nn/reference"
 CONV = "torch_geometric/contrib/nn/conv"
 LAYERS = {"MAGNAConv": "magna_conv", "RMAGNAConv": "rmagna_conv", "MAGNABlock": "magna_block"}
 MODULE = CONV.replace("/", ".")
 IMPORTS = {
-    r"from pyg_magna\.nn\._definitions import": "from torch_geometric.contrib.nn import",
+    r"from pyg_magna\.nn\.reference import": "from torch_geometric.contrib.nn import",
     r"from pyg_magna\.nn import": "from torch_geometric.contrib.nn import",
     r"from tests import oracle": "import magna_oracle as oracle",
     r"from \.(\w+) import": rf"from {MODULE}.\1 import",

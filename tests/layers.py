@@ -4,7 +4,7 @@ import pytest
 import torch_geometric.nn
 
 from pyg_magna import nn
-from pyg_magna.nn._definitions import magna_conv
+from pyg_magna.nn.reference import magna_conv
 from tests.support import randomise
 
 PAIRS = {

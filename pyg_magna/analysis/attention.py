@@ -12,8 +12,8 @@ from torch_geometric.utils import add_self_loops, is_sparse, remove_self_loops
 
 from pyg_magna.analysis.checks import count_nodes, whole_number
 from pyg_magna.graph import check_edges, endpoints
-from pyg_magna.nn._definitions.magna_conv import MAGNAConv
-from pyg_magna.nn._definitions.magna_utils import to_edge_list, widen
+from pyg_magna.nn.reference.magna_conv import MAGNAConv
+from pyg_magna.nn.reference.magna_utils import to_edge_list, widen
 from pyg_magna.ops.dispatch import check_reference_edges
 
 LAYERS = MAGNAConv, GATConv, GATv2Conv, AGNNConv  # The fused layers are their subclasses.

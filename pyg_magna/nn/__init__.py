@@ -1,13 +1,13 @@
 """Graph attention layers and models."""
 
-from pyg_magna.nn.agnn_conv import AGNNConv
-from pyg_magna.nn.gam import GAM
-from pyg_magna.nn.gat_conv import GATConv
-from pyg_magna.nn.gatv2_conv import GATv2Conv
-from pyg_magna.nn.magna import MAGNA
-from pyg_magna.nn.magna_block import MAGNABlock
-from pyg_magna.nn.magna_conv import MAGNAConv
-from pyg_magna.nn.rmagna_conv import RMAGNAConv
+from pyg_magna.nn.conv.agnn_conv import AGNNConv
+from pyg_magna.nn.conv.gat_conv import GATConv
+from pyg_magna.nn.conv.gatv2_conv import GATv2Conv
+from pyg_magna.nn.conv.magna_conv import MAGNAConv
+from pyg_magna.nn.conv.rmagna_conv import RMAGNAConv
+from pyg_magna.nn.models.gam import GAM
+from pyg_magna.nn.models.magna import MAGNA
+from pyg_magna.nn.models.magna_block import MAGNABlock
 
 __all__ = [
     "GAM",

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch_geometric.utils import to_torch_csr_tensor
 
-from pyg_magna.nn._definitions import MAGNABlock, MAGNAConv, RMAGNAConv
+from pyg_magna.nn.reference import MAGNABlock, MAGNAConv, RMAGNAConv
 from tests import oracle
 
 # A duplicate, a self-loop, and node 4, which no edge enters.

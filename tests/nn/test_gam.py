@@ -6,7 +6,7 @@ import torch.nn.functional as F
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from pyg_magna.nn import GAM
-from pyg_magna.nn.walker import Walker
+from pyg_magna.nn.models.walker import Walker
 from tests.support import assert_close, awkward_graph
 
 RING, TYPES = 8, 4

@@ -11,8 +11,8 @@ from torch_geometric.utils.sparse import set_sparse_value
 
 from pyg_magna.graph import Graph, check_edges, num_edges
 from pyg_magna.graph.adjacency import is_edge_list
-from pyg_magna.nn._definitions.magna_utils import check_features, sparse_edge_attr
-from pyg_magna.nn.fused import Fused, build_lazy
+from pyg_magna.nn.conv.fused import Fused, build_lazy
+from pyg_magna.nn.reference.magna_utils import check_features, sparse_edge_attr
 from pyg_magna.ops.dispatch import check_reference_edges
 from pyg_magna.ops.projection import project
 from pyg_magna.ops.propagate import propagate, propagate_with_attention

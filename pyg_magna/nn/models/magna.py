@@ -9,7 +9,7 @@ from torch_geometric.nn.resolver import activation_resolver
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import trim_to_layer
 
-from pyg_magna.nn.magna_block import MAGNABlock
+from pyg_magna.nn.models.magna_block import MAGNABlock
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import project
 

@@ -7,11 +7,11 @@ from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from pyg_magna.graph import Graph, check_edges, prepare
 from pyg_magna.kernels.precision import compute_dtype
-from pyg_magna.nn._definitions import magna_conv as definition
-from pyg_magna.nn._definitions.magna_conv import Edges
-from pyg_magna.nn._definitions.magna_utils import unit_length
-from pyg_magna.nn.fused import Fused, build_lazy
-from pyg_magna.nn.slots import with_loop_features
+from pyg_magna.nn.conv.fused import Fused, build_lazy
+from pyg_magna.nn.conv.slots import with_loop_features
+from pyg_magna.nn.reference import magna_conv as definition
+from pyg_magna.nn.reference.magna_conv import Edges
+from pyg_magna.nn.reference.magna_utils import unit_length
 from pyg_magna.ops.dispatch import check_reference_edges
 from pyg_magna.ops.feature_scores import feature_scores
 from pyg_magna.ops.projection import project, project_together

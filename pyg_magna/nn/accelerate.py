@@ -4,9 +4,9 @@ from typing import Any, TypeVar
 
 import torch
 
-from pyg_magna.nn.agnn_conv import AGNNConv
-from pyg_magna.nn.gat_conv import GATConv
-from pyg_magna.nn.gatv2_conv import GATv2Conv
+from pyg_magna.nn.conv.agnn_conv import AGNNConv
+from pyg_magna.nn.conv.gat_conv import GATConv
+from pyg_magna.nn.conv.gatv2_conv import GATv2Conv
 
 Model = TypeVar("Model", bound=torch.nn.Module)
 

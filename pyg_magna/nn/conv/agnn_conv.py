@@ -3,8 +3,8 @@ from torch import Tensor
 from torch_geometric.typing import Adj
 
 from pyg_magna.graph import prepare
-from pyg_magna.nn._definitions.magna_utils import check_features, unit_length, widen
-from pyg_magna.nn.drop_in import DropIn, StockGraph, output_dtype
+from pyg_magna.nn.conv.drop_in import DropIn, StockGraph, output_dtype
+from pyg_magna.nn.reference.magna_utils import check_features, unit_length, widen
 from pyg_magna.ops.propagate import propagate
 from pyg_magna.ops.propagate.arguments import Operands, Settings
 

@@ -7,7 +7,7 @@ from torch_geometric.typing import Adj
 from torch_geometric.utils.loop import compute_loop_attr
 
 from pyg_magna.graph import Graph, endpoints
-from pyg_magna.nn._definitions.magna_utils import widen
+from pyg_magna.nn.reference.magna_utils import widen
 from pyg_magna.ops.loop_sums import append_loop_sums
 
 LINEAR_FILLS = ("mean", "add", "sum")

@@ -9,8 +9,8 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_magna.graph import check_edges
 from pyg_magna.graph.adjacency import check_range
-from pyg_magna.nn._definitions.magna_utils import check_features
-from pyg_magna.nn.walker import Walker
+from pyg_magna.nn.models.walker import Walker
+from pyg_magna.nn.reference.magna_utils import check_features
 
 
 class Walks(NamedTuple):

@@ -6,9 +6,9 @@ from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
 from pyg_magna.graph import prepare
-from pyg_magna.nn._definitions.magna_utils import widen
-from pyg_magna.nn.drop_in import DropIn, StockGraph, node_features, output_dtype
-from pyg_magna.nn.slots import LINEAR_FILLS, with_loop_features
+from pyg_magna.nn.conv.drop_in import DropIn, StockGraph, node_features, output_dtype
+from pyg_magna.nn.conv.slots import LINEAR_FILLS, with_loop_features
+from pyg_magna.nn.reference.magna_utils import widen
 from pyg_magna.ops.projection import multiply, project
 from pyg_magna.ops.propagate.arguments import Operands
 

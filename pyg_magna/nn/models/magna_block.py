@@ -1,9 +1,9 @@
 import torch
 from torch import Tensor
 
-from pyg_magna.nn._definitions import magna_block as definition
-from pyg_magna.nn.magna_conv import MAGNAConv
-from pyg_magna.nn.rmagna_conv import RMAGNAConv
+from pyg_magna.nn.conv.magna_conv import MAGNAConv
+from pyg_magna.nn.conv.rmagna_conv import RMAGNAConv
+from pyg_magna.nn.reference import magna_block as definition
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import project
 

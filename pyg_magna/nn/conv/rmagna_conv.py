@@ -2,9 +2,9 @@ from torch import Tensor
 
 from pyg_magna.graph import Graph, prepare_types
 from pyg_magna.graph.adjacency import check_range
-from pyg_magna.nn._definitions import rmagna_conv as definition
-from pyg_magna.nn._definitions.magna_conv import Edges
-from pyg_magna.nn.magna_conv import FusedDiffusion
+from pyg_magna.nn.conv.magna_conv import FusedDiffusion
+from pyg_magna.nn.reference import rmagna_conv as definition
+from pyg_magna.nn.reference.magna_conv import Edges
 from pyg_magna.ops.dispatch import can_read_values
 from pyg_magna.ops.groups import take_groups
 

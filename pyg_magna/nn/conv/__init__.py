@@ -1,0 +1,1 @@
+"""Attention layers, each with a fused path and a reference implementation."""
