@@ -4,10 +4,14 @@ import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
+from unittest.mock import patch
 
 from benchmarks import baselines, harness
-from pyg_magna.tasks import datasets, train
-from pyg_magna.tasks.node import Nodes
+from pyg_magna.tasks import train
+from pyg_magna.tasks.data import datasets
+from pyg_magna.tasks.graphs.task import Graphs
+from pyg_magna.tasks.nodes.task import MaskedNodes
+from pyg_magna.tasks.settings.presets import load_settings
 
 PRESETS = Path(__file__).parent / "presets"
 PLANETOID = "cora", "citeseer", "pubmed"
@@ -45,6 +49,19 @@ class Row(NamedTuple):
         model = "gat" if self.model in baselines.GRAPHS else self.model
         return f"{'graphs' if self.dataset == 'nci1' else self.dataset}-{model}"
 
+    @property
+    def task(self):
+        return Graphs if self.dataset == "nci1" else MaskedNodes
+
+    def resolved(self):
+        """The settings that this row trains with."""
+        with _with_baselines():
+            return load_settings(self.task, preset=self.preset, changes=self.settings)
+
+
+def _with_baselines():
+    return patch.dict(MaskedNodes.models, baselines.MODELS)
+
 
 def rows():
     for name in PLANETOID:
@@ -68,14 +85,14 @@ def run(row, root, work):
     if row.model in baselines.GRAPHS:
         data = baselines.GRAPHS[row.model](datasets.load(data, root))
     options = {"preset": row.preset, "settings": row.settings, "seeds": row.seeds}
-    return train(data, **options, root=root, out=work / row.name, progress=False)
+    with _with_baselines():
+        return train(data, **options, root=root, out=work / row.name, progress=False)
 
 
 if __name__ == "__main__":
     parser = harness.arguments(__doc__)
     parser.add_argument("--work", type=Path, default="runs", help="folder for the checkpoints")
     args = parser.parse_args()
-    Nodes.models |= baselines.MODELS
     for row in rows():
         if re.search(args.only, f"{row.group}/{row.name}"):
             print(f"{row.name}: {run(row, args.root, args.work).summary()}", flush=True)

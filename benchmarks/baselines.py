@@ -6,10 +6,13 @@ from torch_geometric.nn import APPNP, GCNConv, Linear
 
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import project
+from pyg_magna.tasks.settings.options import Model
 
 
 class GCN(torch.nn.Module):
-    def __init__(self, in_channels, out_channels, hidden_channels, num_layers, dropout):
+    def __init__(
+        self, in_channels, out_channels, *, hidden_channels: int, num_layers: int, dropout: float
+    ):
         super().__init__()
         widths = [in_channels, *[hidden_channels] * (num_layers - 1), out_channels]
         self.convs = torch.nn.ModuleList(
@@ -24,18 +27,27 @@ class GCN(torch.nn.Module):
 
 
 class PredictThenPropagate(torch.nn.Module):
-    def __init__(self, in_channels, out_channels, hidden_channels, K, alpha, dropout):
+    def __init__(
+        self,
+        in_channels,
+        out_channels,
+        *,
+        hidden_channels: int,
+        K: int,
+        alpha: float,
+        dropout: float,
+    ):
         super().__init__()
         self.lin_in = Linear(in_channels, hidden_channels)
         self.lin_out = Linear(hidden_channels, out_channels)
-        self.spread, self.dropout = APPNP(K, alpha, cached=True), dropout
+        self.appnp, self.dropout = APPNP(K, alpha, cached=True), dropout
 
     def forward(self, x, edge_index):
         x = dropout(project(self.lin_in, x).relu(), self.dropout, self.training)
-        return self.spread(self.lin_out(x), edge_index)
+        return self.appnp(self.lin_out(x), edge_index)
 
 
-MODELS = {"gcn": GCN, "appnp": PredictThenPropagate}
+MODELS = {"gcn": Model(GCN), "appnp": Model(PredictThenPropagate)}
 # GAT's own recipe runs on these graphs.
 GRAPHS = {
     "gat-two-hop": transforms.TwoHop(),

@@ -8,9 +8,11 @@ import torch
 import torch_geometric.nn
 
 from benchmarks import harness
+from pyg_magna.cli import heap
 from pyg_magna.nn import GATConv
-from pyg_magna.tasks import heap, loop, node_models
+from pyg_magna.tasks.nodes import models
 from pyg_magna.tasks.setup import set_up
+from pyg_magna.tasks.training.step import backward_step, make_optimizer
 
 RECIPES = "cora", "pubmed", "ppi"
 COMMANDS = [
@@ -25,25 +27,24 @@ COMMANDS = [
 
 
 def load(name, model, root):
-    _, data, task_class, recipe = set_up(name, model, None, None, root)
-    return task_class(data, recipe, torch.device("cpu"))
+    return set_up(name, model=model, root=root).task(torch.device("cpu"))
 
 
 def phases(task, model):
     """The parts of training as functions, and how many steps an epoch has."""
-    optimizer = loop.make_optimizer(model, task.recipe)
+    optimizer = make_optimizer(model, task.settings)
     steps = math.ceil(task.num_items / task.batch_size)
     batches = torch.randperm(task.num_items, generator=torch.Generator()).tensor_split(steps)
 
     def gradients(step):
         optimizer.zero_grad()
-        loop.backward_step(task, model.train(), batches[step % steps])
+        backward_step(task, model.train(), batches[step % steps])
 
     return gradients, optimizer.step, lambda: task.evaluate(model.eval(), "val"), steps
 
 
 def epoch_on(layer, task):
-    with patch.object(node_models, "GATConv", layer):
+    with patch.object(models, "GATConv", layer):
         gradients, update, validate, steps = phases(task, task.build_model())
 
     def epoch():
@@ -70,7 +71,11 @@ def shares(name, model, root):
     for part in parts.values():
         part()
     ms = harness.time_side_by_side(parts, "cpu", 1, rounds=3)
-    repeats = {"gradients": steps, "optimiser": steps, "validation": 1 / tasks[0].recipe.eval_every}
+    repeats = {
+        "gradients": steps,
+        "optimiser": steps,
+        "validation": 1 / tasks[0].settings.eval_every,
+    }
     per_epoch = {part: round(ms[part][1] * count, 3) for part, count in repeats.items()}
     return {"run": f"{name}-{model}", "load_ms": round(loading), "ms": per_epoch}
 

@@ -16,9 +16,9 @@ from pyg_magna.analysis.attention import LAYERS
 from pyg_magna.analysis.checks import whole_number
 from pyg_magna.analysis.figures import require_matplotlib
 from pyg_magna.errors import UsageError
-from pyg_magna.tasks.checkpoint import write_atomically
-from pyg_magna.tasks.restore import NodeRun, restore_nodes
+from pyg_magna.tasks.nodes.stored import NodeRun, restore_nodes
 from pyg_magna.tasks.setup import Source
+from pyg_magna.tasks.training.files import write_atomically
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,11 +27,19 @@ _SUFFIXES = ".png", ".svg", ".pdf"
 
 
 def explain(
-    run: str | Path, node: int, out: str | Path, *, layer: int = -1, head: int | None = None,
-    graph: int = 0, root: str | Path | None = None, data: Source | None = None,
-    names: Sequence[str] | None = None, class_names: Sequence[str] | None = None,
+    run: str | Path,
+    node: int,
+    out: str | Path,
+    *,
+    layer: int = -1,
+    head: int | None = None,
+    graph: int = 0,
+    root: str | Path | None = None,
+    data: Source | None = None,
+    names: Sequence[str] | None = None,
+    class_names: Sequence[str] | None = None,
     max_nodes: int = 24,
-) -> "Figure":  # fmt: skip
+) -> "Figure":
     """Draw a node's one-hop and multi-hop attention side by side, and save the picture.
 
     Args:
@@ -46,6 +54,12 @@ def explain(
         names: A name per node, in place of its number.
         class_names: A name per class, in place of its number.
         max_nodes: How many nodes to draw.
+
+    Returns:
+        The figure that was saved.
+
+    Raises:
+        ValueError: If an argument does not suit the run, or the picture cannot be written.
     """
     try:
         require_matplotlib()
@@ -68,9 +82,14 @@ def explain(
             title += f" ({groups[node]}), predicted as {classes[int(logits[node].argmax())]}"
         title += f". Layer {layer}, {'mean of the heads' if head is None else f'head {head}'}"
         figure = plot_neighbourhood(
-            **calls[layer], node=node, head=head, names=names, groups=groups, max_nodes=max_nodes,
+            **calls[layer],
+            node=node,
+            head=head,
+            names=names,
+            groups=groups,
+            max_nodes=max_nodes,
             title=title,
-        )  # fmt: skip
+        )
     except ValueError as error:
         raise UsageError(str(error)) from error
 

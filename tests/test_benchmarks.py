@@ -7,7 +7,7 @@ import torch
 
 from benchmarks import accuracy, graphs, harness, peers
 from pyg_magna.nn import GATConv, MAGNAConv, RMAGNAConv
-from pyg_magna.tasks.recipe import Recipe, load_recipe
+from pyg_magna.tasks.training.format_1 import own_settings
 
 
 @pytest.mark.parametrize("peer", [peers.pyg, peers.csr])
@@ -48,5 +48,7 @@ def test_generated_graphs_have_about_the_edges_asked_for(family):
 @pytest.mark.parametrize("row", list(accuracy.rows()), ids=lambda row: row.name)
 def test_stored_results_are_those_of_todays_presets(row):
     stored = json.loads((harness.RESULTS / row.group / f"{row.name}.json").read_text())
-    assert Recipe(**stored["settings"]) == load_recipe([], None, row.preset, row.settings or {})
+    assert (
+        row.task.stored_settings(own_settings(stored["settings"], row.task.kind)) == row.resolved()
+    )
     assert len(stored["seeds"]) == row.seeds * stored["folds"]

@@ -7,8 +7,6 @@ import torch
 from torch_geometric.datasets import Planetoid
 
 from pyg_magna.cli import main
-from pyg_magna.errors import UsageError
-from pyg_magna.tasks.recipe import load_recipe
 from tests.tasks.samples import SMALL_KG, communities, write_towns
 
 
@@ -41,7 +39,7 @@ def offline(monkeypatch, tmp_path):
         ("train cora --seeds 0", "1 or more"),
         ("train cora --set lr", "NAME=VALUE"),
         ("train cora --set lr=fast", "'lr' must be of type float"),
-        ("train cora --set lr=-.5", "'lr' must lie in"),
+        ("train cora --set lr=-.5", "'lr' must be finite and at least 0"),
         ("train cora --set epoch=3", "unknown setting 'epoch'"),
         ("train cora --device abacus", "cannot use the device 'abacus'"),
         ("train cora --device cuda:99", "cannot use the device"),
@@ -73,7 +71,7 @@ def test_train_and_predict_on_a_folder(capsys, tmp_path):
     towns, out = write_towns(tmp_path / "towns"), tmp_path / "run"
     main(["train", str(towns), "--preset", str(preset), "--epochs", "15", "--out", str(out)])
     printed = capsys.readouterr()
-    assert "0 test with unseen entity" in printed.out and "seed 0" in printed.err
+    assert "0 test with unseen entity" in printed.out and printed.err == ""
     main(["predict", str(out), "--head", "person 6", "--relation", "lives in", "--top", "2"])
     assert capsys.readouterr().out.startswith("1\ttown 2\t")
     printed = failure(capsys, "predict", out, "--head", "Persn 16", "--relation", "knows")
@@ -106,13 +104,3 @@ def test_the_demo_shows_what_reach_buys(capsys):
     printed = capsys.readouterr().out
     gat, magna = (int(share) for share in re.findall(r"(\d+)%$", printed, re.M))
     assert "Generated" in printed and gat < 70 and magna > 95
-
-
-@pytest.mark.parametrize(
-    "text, message",
-    [('{"lr": 0.1, "lr": 0.2}', "gives 'lr' 2 times"), ('{"lr": 0.1,}', "not UTF-8 JSON")],
-)
-def test_an_unclear_preset_is_refused(text, message, tmp_path):
-    (tmp_path / "mine.json").write_text(text)
-    with pytest.raises(UsageError, match=message):
-        load_recipe([], None, tmp_path / "mine.json", {})

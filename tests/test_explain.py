@@ -8,8 +8,9 @@ import torch
 from pyg_magna.analysis import multi_hop_attention
 from pyg_magna.errors import UsageError
 from pyg_magna.explain import explain
-from pyg_magna.tasks import datasets, train
-from pyg_magna.tasks.restore import restore_nodes
+from pyg_magna.tasks import train
+from pyg_magna.tasks.data import datasets
+from pyg_magna.tasks.nodes.stored import restore_nodes
 from tests.tasks.samples import SMALL_KG, communities, separate_graphs, write_towns
 
 pytest.importorskip("matplotlib")

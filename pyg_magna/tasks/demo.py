@@ -5,13 +5,18 @@ import torch.nn.functional as F
 from torch_geometric.data import Data
 from torch_geometric.utils import to_undirected
 
-from pyg_magna.tasks.run import train
+from pyg_magna.tasks.training.run import train
 
 CHAINS, LENGTH, CLASSES = 200, 7, 4
 
 
 def chains() -> Data:
-    """Paths whose nodes all share a class that only the first node's features show."""
+    """Generate a graph on which a model needs a long reach.
+
+    Returns:
+        200 paths of 7 nodes, with the three masks. All nodes of a path share a class that only the
+        first node's features show. ``distance`` holds each node's distance from that first node.
+    """
     generator = torch.Generator().manual_seed(0)
     node = torch.arange(CHAINS * LENGTH)
     chain, distance = node // LENGTH, node % LENGTH
@@ -23,6 +28,7 @@ def chains() -> Data:
 
 
 def demo() -> None:
+    """Train GAT and MAGNA on :func:`chains`, and print their accuracy by distance."""
     data = chains()
     print(
         f"Generated data: {CHAINS} chains of {LENGTH} nodes. Each chain has one of {CLASSES}"

@@ -1,71 +1,66 @@
-"""From the arguments that training and tuning share to data, a recipe and a task."""
+"""From the arguments that training and tuning share to data, settings and a task."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias
 
+import torch
 from torch_geometric.data import Data, Dataset
 
-from pyg_magna.errors import UsageError
-from pyg_magna.tasks import datasets, distributed
-from pyg_magna.tasks.graphs import Graphs
-from pyg_magna.tasks.kg.completion import Completion
-from pyg_magna.tasks.kg.triples import KnowledgeGraph
-from pyg_magna.tasks.node import InductiveNodes, MaskedNodes
-from pyg_magna.tasks.recipe import Recipe, load_recipe
+from pyg_magna.tasks.base import Task
+from pyg_magna.tasks.data import datasets
+from pyg_magna.tasks.data.triples import KnowledgeGraph
+from pyg_magna.tasks.registry import task_for, task_of_kind
+from pyg_magna.tasks.settings.presets import load_settings
+from pyg_magna.tasks.settings.shared import Settings, Values
+from pyg_magna.tasks.training import distributed
 
-Source: TypeAlias = str | Path | Data | Mapping | Sequence[Data] | Dataset | KnowledgeGraph
-
-_TASKS = [
-    (Data, MaskedNodes),
-    (KnowledgeGraph, Completion),
-    (Mapping, InductiveNodes),
-    (list | Dataset, Graphs),
-]
+Source: TypeAlias = (
+    str | Path | Data | Mapping[str, Sequence[Data]] | Sequence[Data] | Dataset | KnowledgeGraph
+)
 
 
 class Setup(NamedTuple):
-    label: str
-    data: Any
-    task_class: Any
-    recipe: Recipe
+    label: str  # Names the data in the result.
+    data: object
+    task_class: type[Task]
+    settings: Settings
+
+    def task(self, device: torch.device) -> Task:
+        return self.task_class(self.data, settings=self.settings, device=device)
 
 
 def set_up(
-    data: Source, model: str | None, preset: str | Path | None, settings: dict[str, Any] | None,
-    root: str | Path | None,
-) -> Setup:  # fmt: skip
-    """Settings are checked before a named data set is loaded, which may take long."""
-    if not isinstance(data, (str, Path)):
-        return _of("data", data, model, preset, settings)
-    name = datasets.resolve(data)
-    if isinstance(name, Path) and name.is_file():
-        return _of(name.name, datasets.load(name, root), model, preset, settings)
-    task_class = datasets.task_class(name)
-    names = [name] if isinstance(name, str) else []
-    recipe = load_recipe([*names, task_class.kind], model, preset, settings or {})
-    first = distributed.rank() == 0
-    loaded = datasets.load(name, root) if first else None
-    distributed.from_first_rank(None)  # Only one rank downloads and processes.
-    loaded = loaded if first else datasets.load(name, root)
-    return Setup(name if isinstance(name, str) else name.resolve().name, loaded, task_class, recipe)
-
-
-def _of(label: str, data: Any, model: Any, preset: Any, settings: Any) -> Setup:
-    task_class = task_class_of(data)
-    recipe = load_recipe([task_class.kind], model, preset, settings or {})
-    return Setup(label, data, task_class, recipe)
-
-
-def task_class_of(data: Any) -> Any:
-    for kind, task_class in _TASKS:
-        if isinstance(data, kind):  # type: ignore[arg-type]
-            return task_class
-    raise UsageError(
-        f"'data' cannot be a {type(data).__name__}; see help(train) for what it can be"
+    data: Source,
+    *,
+    model: str | None = None,
+    preset: str | Path | None = None,
+    changes: Values | None = None,
+    root: str | Path | None = None,
+    format_1_settings: Values | None = None,
+) -> Setup:
+    """Load the data, and find its task and settings. See ``train`` and ``load_settings``."""
+    settings_for = partial(
+        load_settings,
+        model=model,
+        preset=preset,
+        changes=changes,
+        format_1_settings=format_1_settings,
     )
+    label, dataset, loaded = "data", None, data
+    if isinstance(data, str | Path):
+        source = datasets.resolve(data)
+        label, dataset = datasets.label(source), source if isinstance(source, str) else None
+        if kind := datasets.kind(source):  # Loading may take long, so bad settings fail first.
+            settings_for(task_of_kind(kind), dataset=dataset)
+        loaded = _load(source, root)
+    task_class = task_for(loaded)
+    return Setup(label, loaded, task_class, settings_for(task_class, dataset=dataset))
 
 
-def check_count(name: str, count: Any) -> None:
-    if not isinstance(count, int) or count < 1:
-        raise UsageError(f"'{name}' must be a whole number of 1 or more (got {count!r})")
+def _load(source: str | Path, root: str | Path | None) -> object:
+    """The first rank loads before the others, so that only it downloads and processes."""
+    loaded: list[object] = []
+    distributed.on_first_rank(lambda: loaded.append(datasets.load(source, root)))
+    return loaded[0] if loaded else datasets.load(source, root)

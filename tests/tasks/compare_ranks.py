@@ -6,29 +6,27 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 from torch_geometric.typing import WITH_TORCH_SPARSE
 
-from pyg_magna.tasks import distributed, read_triples
-from pyg_magna.tasks.kg.completion import Completion
-from pyg_magna.tasks.loop import backward_step
-from pyg_magna.tasks.node import InductiveNodes, MaskedNodes
-from pyg_magna.tasks.recipe import Recipe
-from tests.tasks.samples import communities, separate_graphs
+from pyg_magna.tasks import read_triples
+from pyg_magna.tasks.training import distributed
+from pyg_magna.tasks.training.step import backward_step
+from tests.tasks.samples import communities, make_task, separate_graphs
 
 cases = [
-    (InductiveNodes, separate_graphs(), Recipe()),
-    (MaskedNodes, communities(), Recipe("gat")),
-    (Completion, read_triples(sys.argv[1]), Recipe(options={"channels": 16}, count_power=0.5)),
+    (separate_graphs(), {}),
+    (communities(), {"model": "gat"}),
+    (read_triples(sys.argv[1]), {"options": {"channels": 16}, "count_power": 0.5}),
 ]
 if WITH_TORCH_SPARSE:
-    cases.append((MaskedNodes, communities(), Recipe(options={"K": 2}, num_neighbors=[-1, -1])))
+    cases.append((communities(), {"options": {"K": 2}, "num_neighbors": [-1, -1]}))
 
 with distributed.joined("cpu") as device:
-    for kind, data, recipe in cases:
+    for data, settings in cases:
         for batch in (
             torch.tensor([4, 0, 2]),
             torch.tensor([1]),
         ):  # Uneven shares, then an idle rank.
             torch.manual_seed(0)
-            task = kind(data, recipe, device)
+            task = make_task(data, device, **settings)
             model = task.build_model()
             loss, weight = task.loss(model, batch, slice(None))
             expected = torch.autograd.grad(loss / weight, list(model.parameters()))

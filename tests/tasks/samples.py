@@ -1,7 +1,13 @@
-"""Small generated data sets."""
+"""Small generated data sets, and short ways to train on them."""
 
+from contextlib import contextmanager
+
+import pytest
 import torch
 from torch_geometric.data import Data
+
+from pyg_magna.tasks import train
+from pyg_magna.tasks.registry import task_for
 
 
 def communities(nodes=120, seed=0, multi_label=False):
@@ -42,6 +48,29 @@ def write_towns(folder):
     for name, part in ("train", order[40:]), ("valid", order[:20]), ("test", order[20:40]):
         (folder / f"{name}.txt").write_text("".join(f"{lines[k]}\n" for k in part))
     return folder
+
+
+def make_task(data, device="cpu", **settings):
+    """The task for this data, with these settings and no preset."""
+    kind = task_for(data)
+    return kind(data, settings=kind.settings_type(**settings), device=torch.device(device))
+
+
+def quiet(data, model=None, epochs=20, settings=None, **options):
+    settings = {"epochs": epochs} | (settings or {})
+    return train(data, model, settings=settings, progress=False, **options)
+
+
+@contextmanager
+def full_disk(room):
+    """No file can grow beyond ``room`` bytes."""
+    resource = pytest.importorskip("resource")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 SMALL_KG = {"options.channels": 16, "epochs": 25, "lr": 0.03}

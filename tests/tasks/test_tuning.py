@@ -4,9 +4,11 @@ import pytest
 import torch
 
 from pyg_magna.errors import UsageError
-from pyg_magna.tasks import train, tune, tuning
-from pyg_magna.tasks.node import InductiveNodes, MaskedNodes, _brier
-from pyg_magna.tasks.recipe import load_recipe
+from pyg_magna.tasks import train, tune
+from pyg_magna.tasks.nodes.metrics import brier
+from pyg_magna.tasks.nodes.task import MaskedNodes
+from pyg_magna.tasks.setup import set_up
+from pyg_magna.tasks.tuning import trials
 from tests.tasks.samples import SMALL_KG, communities, molecules, separate_graphs, write_towns
 
 pytest.importorskip("optuna")
@@ -32,8 +34,8 @@ def test_the_search_improves_a_poor_preset_without_the_test_split(tmp_path, monk
 
 def test_the_brier_objective_ignores_the_scale_of_the_logits(tmp_path):
     logits, y = torch.tensor([[1.0, 0]] * 4), torch.tensor([0, 0, 0, 1])
-    for scale in 0.1, 1.0, 4.0:  # The best chances are 3/4 and 1/4.
-        assert _brier(scale * logits, y) == pytest.approx(1 - 2 * 0.75 * 0.25, abs=2e-3)
+    for scale in 0.1, 1.0, 4.0:  # The best probabilities are 3/4 and 1/4.
+        assert brier(scale * logits, y) == pytest.approx(1 - 2 * 0.75 * 0.25, abs=2e-3)
     scores = [
         quiet(tmp_path / name, objective=name, trials=1).score for name in ("brier", "accuracy")
     ]
@@ -46,12 +48,12 @@ def test_an_interrupted_search_resumes_and_keeps_its_best(tmp_path, monkeypatch)
     rates = []
 
     def score(task, seed):
-        rates.append(task.recipe.lr)
+        rates.append(task.settings.lr)
         if len(rates) == 3:
             raise KeyboardInterrupt
-        return task.recipe.lr
+        return task.settings.lr
 
-    monkeypatch.setattr(tuning, "validation_score", score)
+    monkeypatch.setattr(trials, "validation_score", score)
     with pytest.raises(KeyboardInterrupt):
         quiet(tmp_path, seeds=1)
     assert json.loads((tmp_path / "preset.json").read_text())["lr"] == max(rates[:2])
@@ -61,12 +63,12 @@ def test_an_interrupted_search_resumes_and_keeps_its_best(tmp_path, monkeypatch)
 
 def test_a_trial_that_diverges_loses_and_fixed_settings_stay(tmp_path, monkeypatch):
     def score(task, seed):
-        assert task.recipe.options["K"] == 7
-        if task.recipe.lr > 0.01:
+        assert task.settings.options["K"] == 7
+        if task.settings.lr > 0.01:
             raise FloatingPointError
-        return task.recipe.lr
+        return task.settings.lr
 
-    monkeypatch.setattr(tuning, "validation_score", score)
+    monkeypatch.setattr(trials, "validation_score", score)
     assert 0 < quiet(tmp_path, trials=20, settings={"options.K": 7}).score <= 0.01
 
 
@@ -89,6 +91,9 @@ def test_another_search_or_preset_is_never_replaced(tmp_path):
         ({"lr": []}, "'lr' must be a list"),
         ({"lr": {"low": 0.0, "high": 1.0, "log": True}}, "'lr' must be a list"),
         ({"options.heads": [8, 7]}, "'heads' must divide"),
+        ({"ask": [0.5]}, "unknown setting 'ask'"),
+        ({"options.feed_forward": [True, "no"]}, "'feed_forward' must be of type"),
+        ({"options.num_layers": {"low": 1, "high": 10**6}}, "1,000"),
         ({"rate": [0.1]}, "unknown setting 'rate'"),
         ({"input_dropout": {"low": 0.0, "high": 2.0}}, "'input_dropout' must lie"),
     ],
@@ -115,8 +120,8 @@ def test_the_built_in_spaces_suit_their_models(kind, model, tmp_path):
 
 @pytest.mark.parametrize("name", ["ppi", "mine"])
 def test_the_built_in_spaces_leave_a_fixed_decay_alone(name):
-    from pyg_magna.tasks.space import default_space
+    from pyg_magna.tasks.tuning.space import default_space
 
-    recipe = load_recipe([], None, "ppi-magna", {})
-    space = default_space(name, InductiveNodes(separate_graphs(), recipe, torch.device("cpu")))
+    task = set_up(separate_graphs(), preset="ppi-magna").task(torch.device("cpu"))
+    space = default_space(task, label=name)
     assert "options.K" not in space and ("options.score" in space) == (name == "ppi")

@@ -13,7 +13,8 @@ _SCORES_AT_ONCE = 1 << 26
 class WeightedLogSumExp(torch.autograd.Function):
     """``sum_q weight_q * logsumexp_e(query_q . entity_e)``, leaving out the pairs in ``skipped``.
 
-    The result is one number, so each slab's gradient is taken while its scores are at hand.
+    The result is one number, so the gradient of each chunk of queries is taken while the chunk's
+    scores are at hand.
     """
 
     @staticmethod
@@ -45,13 +46,14 @@ class WeightedLogSumExp(torch.autograd.Function):
         return total
 
     @staticmethod
-    def backward(ctx: Any, grad: Tensor) -> tuple:  # type: ignore[override]
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
         return *(grad * saved for saved in ctx.saved_tensors), None, None
 
 
 def smoothed_loss(
     queries: Tensor,
     entities: Tensor,
+    *,
     weight: Tensor,
     asked: Tensor,
     skipped: Tensor,
@@ -71,8 +73,10 @@ def smoothed_loss(
             0, pairs[0], weight.new_ones(pairs.size(1))
         )
 
-    spread = weight / (len(entities) - counts(skipped))
-    everywhere = (queries @ entities.sum(0)) @ spread - pair_scores(skipped) @ spread[skipped[0]]
+    per_entity = weight / (len(entities) - counts(skipped))
+    everywhere = (queries @ entities.sum(0)) @ per_entity - pair_scores(skipped) @ per_entity[
+        skipped[0]
+    ]
     answered = pair_scores(asked) @ (weight / counts(asked))[asked[0]]
     normaliser = WeightedLogSumExp.apply(queries, entities, weight, skipped)
     return normaliser - (1 - smoothing) * answered - smoothing * everywhere

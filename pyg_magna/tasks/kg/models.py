@@ -6,21 +6,26 @@ import torch
 from torch import Tensor
 from torch.nn import Parameter
 
-from pyg_magna.nn import MAGNABlock
+from pyg_magna.nn import MAGNABlock, MAGNAConv
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import project
+from pyg_magna.tasks.settings.options import Model
 
 
 class DistMult(torch.nn.Module):
     """Scores ``(h, r, t)`` as ``sum(h * r * t)``. ``num_relations`` includes the inverses."""
 
     def __init__(
-        self, num_entities: int, num_relations: int, channels: int = 128,
-        entity_dropout: float = 0.0, relation_dropout: float = 0.0, init_std: float = 0.1,
-    ) -> None:  # fmt: skip
+        self,
+        num_entities: int,
+        num_relations: int,
+        *,
+        channels: int = 128,
+        entity_dropout: float = 0.0,
+        relation_dropout: float = 0.0,
+        init_std: float = 0.1,
+    ) -> None:
         super().__init__()
-        if channels < 1 or not (0 <= entity_dropout <= 1 and 0 <= relation_dropout <= 1):
-            raise ValueError("'channels' must be 1 or more, and dropouts must lie in [0, 1]")
         self.entity_dropout, self.relation_dropout = entity_dropout, relation_dropout
         self.entity = Parameter(init_std * torch.randn(num_entities, channels))
         self.relation = Parameter(init_std * torch.randn(num_relations, channels))
@@ -50,13 +55,28 @@ class MAGNADistMult(DistMult):
     """Entities pass through relation-aware MAGNA blocks first. Further options are the blocks'."""
 
     def __init__(
-        self, num_entities: int, num_relations: int, channels: int = 128,
-        entity_dropout: float = 0.0, relation_dropout: float = 0.0, init_std: float = 0.1,
-        num_layers: int = 1, embedding_channels: int | None = None, rel_channels: int = 32,
-        embedding_dropout: float = 0.0, block_scale: float = 1.0, **options: Any,
-    ) -> None:  # fmt: skip
+        self,
+        num_entities: int,
+        num_relations: int,
+        *,
+        channels: int = 128,
+        entity_dropout: float = 0.0,
+        relation_dropout: float = 0.0,
+        init_std: float = 0.1,
+        num_layers: int = 1,
+        embedding_channels: int | None = None,
+        rel_channels: int = 32,
+        embedding_dropout: float = 0.0,
+        block_scale: float = 1.0,
+        **options: Any,
+    ) -> None:
         super().__init__(
-            num_entities, num_relations, channels, entity_dropout, relation_dropout, init_std
+            num_entities,
+            num_relations,
+            channels=channels,
+            entity_dropout=entity_dropout,
+            relation_dropout=relation_dropout,
+            init_std=init_std,
         )
         self.embedding_dropout, self.block_scale = embedding_dropout, block_scale
         if block_scale <= 0:
@@ -80,7 +100,10 @@ class MAGNADistMult(DistMult):
         return x * self.block_scale
 
 
-MODELS: dict[str, Any] = {"magna": MAGNADistMult, "distmult": DistMult}
+MODELS = {
+    "magna": Model(MAGNADistMult, passes_to=[MAGNABlock, MAGNAConv]),
+    "distmult": Model(DistMult, ignores=["attention_decay"]),
+}
 
 
 def loopless_relations(triples: Tensor, num_relations: int) -> Tensor:

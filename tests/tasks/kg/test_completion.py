@@ -2,13 +2,12 @@ import pytest
 import torch
 
 from pyg_magna.tasks import KnowledgeGraph, predict, read_triples, train
-from pyg_magna.tasks.kg import completion, loss
+from pyg_magna.tasks.kg import loss
+from pyg_magna.tasks.kg import task as completion
 from pyg_magna.tasks.kg.answers import filtered_ranks, rank_metrics
-from pyg_magna.tasks.kg.completion import Completion
 from pyg_magna.tasks.kg.models import loopless_relations, score_entities
-from pyg_magna.tasks.recipe import Recipe
 from tests.support import assert_same_function, features
-from tests.tasks.samples import SMALL_KG, write_towns
+from tests.tasks.samples import SMALL_KG, make_task, write_towns
 
 
 @pytest.fixture
@@ -17,13 +16,13 @@ def towns(tmp_path):
 
 
 def task_for(data, **settings):
-    return Completion(data, Recipe(options={"channels": 16}, **settings), torch.device("cpu"))
+    return make_task(data, options={"channels": 16}, **settings)
 
 
 def evaluate_table(task, table, monkeypatch):
     """Test metrics when ``table[head, relation]`` holds the scores."""
     monkeypatch.setattr(completion, "score_entities", lambda _, __, q, ___: table[q[:, 0], q[:, 1]])
-    monkeypatch.setattr(completion, "slab_rows", lambda _: 7)
+    monkeypatch.setattr(completion, "queries_at_once", lambda _: 7)
     return task.evaluate(task.build_model().eval(), "test")
 
 
@@ -86,7 +85,7 @@ def test_the_encoder_sees_no_answer_that_it_is_asked_for(ask, towns, monkeypatch
     task, seen = task_for(repeated, ask=ask), {}
     model = task.build_model()
     model.register_forward_pre_hook(lambda _, args: seen.update(args=args))
-    monkeypatch.setattr(completion, "smoothed_loss", lambda *args: seen.update(asked=args[3]))
+    monkeypatch.setattr(completion, "smoothed_loss", lambda *_, **named: seen.update(named))
     task.loss(model, torch.arange(0, task.num_items, 9), slice(None))
 
     queries, (tail, head), relation, mask = seen["args"]
@@ -112,7 +111,9 @@ def test_the_loss_is_a_smoothed_cross_entropy(monkeypatch, device):
     target[tuple(asked)] = 1
     target = 0.8 * target / target.sum(1, True) + 0.2 * allowed / allowed.sum(1, True)
     logs = (queries @ entities.T + allowed.log()).log_softmax(1).masked_fill(allowed == 0, 0)
-    found = loss.smoothed_loss(queries, entities, weight, asked, skipped, 0.2)
+    found = loss.smoothed_loss(
+        queries, entities, weight=weight, asked=asked, skipped=skipped, smoothing=0.2
+    )
     assert_same_function(found, -(target * logs).sum(1) @ weight, {"q": queries, "e": entities})
 
 

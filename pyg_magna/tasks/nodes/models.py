@@ -1,0 +1,208 @@
+"""The models that node tasks train."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch_geometric.nn import Linear
+from torch_geometric.utils import degree
+
+from pyg_magna.graph import endpoints
+from pyg_magna.nn import MAGNA, AGNNConv, GATConv, MAGNABlock, MAGNAConv
+from pyg_magna.ops.dropout import dropout
+from pyg_magna.ops.projection import multiply, project
+from pyg_magna.tasks.nodes.features import scale_rows
+from pyg_magna.tasks.settings.options import Model
+
+
+def _fix_uniform_attention(model: torch.nn.Module) -> None:
+    """With every attention vector at zero, all of a node's edges score the same."""
+    if any(getattr(module, "score", None) == "dot" for module in model.modules()):
+        raise ValueError("'uniform' cannot fix the score 'dot', which has no vector")
+    for name, parameter in model.named_parameters():
+        if name.rpartition(".")[2].startswith(("att", "beta")):
+            parameter.requires_grad_(False).zero_()
+
+
+class _DroppedLinear(Linear):
+    """A projection followed by dropout."""
+
+    def __init__(self, in_channels: int, out_channels: int, p: float) -> None:
+        super().__init__(in_channels, out_channels, bias=False, weight_initializer="glorot")
+        self.p = p
+
+    def forward(self, x: Tensor) -> Tensor:
+        return dropout(multiply(x, self.weight), self.p, self.training)
+
+
+class GAT(torch.nn.Module):
+    """The network of Velickovic et al. (2018): concatenated heads with ELU, then averaged heads."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        channels: int = 8,
+        heads: int = 8,
+        num_layers: int = 2,
+        out_heads: int = 1,
+        dropout: float = 0.0,
+        skip: bool = False,
+        att_dropout: float | None = None,
+        projected_dropout: float = 0.0,
+        uniform: bool = False,
+        residual: bool = False,
+    ) -> None:
+        super().__init__()
+        if num_layers < 1:
+            raise ValueError(f"'num_layers' must be 1 or more (got {num_layers})")
+        att_dropout = dropout if att_dropout is None else att_dropout
+        self.dropout, self.skip = dropout, skip
+        widths = [in_channels] + [channels * heads] * (num_layers - 1)
+        self.hidden = torch.nn.ModuleList(
+            GATConv(
+                width, channels, heads=heads, dropout=att_dropout, residual=residual and layer > 0
+            )
+            for layer, width in enumerate(widths[:-1])
+        )
+        self.last = GATConv(
+            widths[-1], out_channels, heads=out_heads, concat=False, dropout=att_dropout
+        )
+        if projected_dropout > 0:
+            for conv in self.modules():
+                if isinstance(conv, GATConv):
+                    width = conv.heads * conv.out_channels
+                    conv.lin = _DroppedLinear(conv.in_channels, width, p=projected_dropout)
+        if uniform:
+            _fix_uniform_attention(self)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        for layer, conv in enumerate(self.hidden):
+            out = conv(x, edge_index)
+            x = F.elu(out + x if self.skip and layer > 0 else out)
+            x = dropout(x, self.dropout, self.training)
+        return self.last(x, edge_index)
+
+
+class AGNN(torch.nn.Module):
+    """The network of Thekumparampil et al. (2018): cosine attention between two linear layers."""
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        hidden_channels: int = 16,
+        num_layers: int = 2,
+        dropout: float = 0.0,
+    ) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.lin_in = Linear(in_channels, hidden_channels, weight_initializer="glorot")
+        self.convs = torch.nn.ModuleList(
+            AGNNConv(requires_grad=layer > 0) for layer in range(num_layers)
+        )
+        self.lin_out = Linear(hidden_channels, out_channels, weight_initializer="glorot")
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        x = project(self.lin_in, x).relu()
+        for conv in self.convs:
+            x = conv(x, edge_index)
+        return self.lin_out(dropout(x, self.dropout, self.training))
+
+
+class Stack(torch.nn.Module):
+    """Bare ``MAGNAConv`` and linear layers, with ReLU and dropout between them.
+
+    A node's input to a ``MAGNAConv`` is divided by its degree to ``degree_power``, and its output
+    multiplied. At 0.5, uniform attention becomes GCN's symmetric weights.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        *,
+        layers: Sequence[str],
+        hidden_channels: int = 64,
+        heads: int = 1,
+        dropout: float = 0.0,
+        att_dropout: float = 0.0,
+        degree_power: float = 0.0,
+        uniform: bool = False,
+        **options: Any,
+    ) -> None:
+        super().__init__()
+        if "magna" not in layers or not set(layers) <= {"magna", "linear"}:
+            raise ValueError(f"'layers' must list 'magna' and any 'linear' (got {layers!r})")
+        if heads < 1 or hidden_channels % heads != 0:
+            raise ValueError(f"'heads' must divide 'hidden_channels' (got {heads})")
+        self.dropout, self.degree_power = dropout, degree_power
+        self.layers = torch.nn.ModuleList()
+        options = {"share_weights": True, "dropout": att_dropout} | options
+        for position, kind in enumerate(layers, 1):
+            last = position == len(layers)
+            width = out_channels if last else hidden_channels
+            if kind == "linear":
+                layer = Linear(in_channels, width)
+            else:  # The last layer averages its heads, and the others join theirs.
+                channels = width if last else width // heads
+                layer = MAGNAConv(in_channels, channels, heads=heads, concat=not last, **options)
+            self.layers.append(layer)
+            in_channels = width
+        if uniform:
+            _fix_uniform_attention(self)
+
+    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+        for position, layer in enumerate(self.layers):
+            if position > 0:
+                x = dropout(x.relu(), self.dropout, self.training)
+            x = (
+                project(layer, x)
+                if isinstance(layer, Linear)
+                else self._diffuse(layer, x, edge_index)
+            )
+        return x
+
+    def _diffuse(self, conv: torch.nn.Module, x: Tensor, edge_index: Tensor) -> Tensor:
+        if self.degree_power == 0:
+            return conv(x, edge_index)
+        degrees = degree(endpoints(edge_index)[1].long(), len(x), x.dtype) + 1
+        scale = (degrees / degrees.mean()) ** self.degree_power
+        return scale_rows(conv(scale_rows(x, 1 / scale), edge_index), scale)
+
+
+def blocks(
+    in_channels: int,
+    out_channels: int,
+    *,
+    hidden_channels: int = 64,
+    num_layers: int = 1,
+    uniform: bool = False,
+    **options: Any,
+) -> MAGNA:
+    """The model of the MAGNA paper."""
+    model = MAGNA(
+        in_channels,
+        hidden_channels=hidden_channels,
+        num_layers=num_layers,
+        out_channels=out_channels,
+        **options,
+    )
+    if uniform:
+        _fix_uniform_attention(model)
+    return model
+
+
+MODELS = {
+    "magna": Model(
+        blocks,
+        passes_to=[MAGNA, MAGNABlock, MAGNAConv],
+        variants={"layers": Model(Stack, passes_to=[MAGNAConv])},
+    ),
+    "gat": Model(GAT),
+    "agnn": Model(AGNN, ignores=["attention_decay"]),
+}

@@ -1,0 +1,27 @@
+"""The settings of node classification."""
+
+from dataclasses import dataclass
+from typing import Annotated
+
+from pyg_magna.errors import UsageError
+from pyg_magna.tasks.settings.checks import NonNegative, Probability, Range
+from pyg_magna.tasks.settings.shared import MAX_EPOCHS, Settings
+
+CONSISTENCY_SETTINGS = ["consistency", "passes", "temperature", "confidence", "ramp_epochs"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class NodeSettings(Settings):
+    normalize_features: bool = False
+    input_dropout: Probability = 0.0
+    node_dropout: Probability = 0.0
+    consistency: NonNegative = 0.0
+    passes: Annotated[int, Range(1, 100)] = 2
+    temperature: NonNegative = 0.5
+    confidence: Probability = 0.0
+    ramp_epochs: Annotated[int, Range(1, MAX_EPOCHS)] = 1
+    num_neighbors: Annotated[list[int] | None, Range(-1, 1_000_000_000)] = None
+
+    def __post_init__(self) -> None:
+        if self.temperature == 0:
+            raise UsageError("the setting 'temperature' must be above 0")

@@ -1,0 +1,117 @@
+"""Presets, and how the settings of a run follow from a preset and changes to it."""
+
+import json
+from collections import Counter
+from dataclasses import asdict
+from pathlib import Path
+from typing import NamedTuple
+
+from pyg_magna.errors import UsageError
+from pyg_magna.tasks.base import Task
+from pyg_magna.tasks.names import unknown
+from pyg_magna.tasks.registry import TASKS
+from pyg_magna.tasks.settings.changes import merged, refuse_ignored, with_changes
+from pyg_magna.tasks.settings.checks import check_value
+from pyg_magna.tasks.settings.shared import Settings, Values
+from pyg_magna.tasks.training import format_1
+from pyg_magna.tasks.training.checkpoint import checkpoint_paths, load_checkpoint
+
+
+class Preset(NamedTuple):
+    values: Values
+    complete: bool  # If not, the values are changes to the default preset.
+    trained: bool = False  # A run or a search has used these values, so they are not refused now.
+
+
+def load_settings(
+    task_class: type[Task],
+    *,
+    dataset: str | None = None,
+    model: str | None = None,
+    preset: str | Path | None = None,
+    changes: Values | None = None,
+    format_1_settings: Values | None = None,
+) -> Settings:
+    """The default preset, then ``preset``, then ``changes``. A complete preset needs no default.
+
+    Args:
+        dataset: The name of a built-in data set, which may have its own default preset.
+        format_1_settings: Those of the run or search to resume, if it began in format 1.
+    """
+    changes = changes or {}
+    given = Preset({}, complete=False) if preset is None else _find(task_class, preset)
+    if model is not None and given.values.get("model", model) != model:
+        raise UsageError(
+            f"the preset {str(preset)!r} is for {given.values['model']!r}, not {model!r}"
+        )
+    start = task_class.settings_type()
+    model = model or str(given.values.get("model", changes.get("model", start.model)))
+    task_class.model_named(model)
+    values = {"model": model} | given.values
+    path = None if given.complete else task_class.default_preset(dataset=dataset, model=model)
+    default = {} if path is None else _read(task_class, path).values
+
+    if format_1_settings is not None:
+        # Format 1 laid no default under a preset file, and let settings without an effect pass.
+        asked = merged(default | values if preset is None else values, changes)
+        defaults, kind = asdict(start), task_class.kind
+        stored = format_1.own_settings(format_1_settings, kind)
+        if defaults | format_1.own_settings(asked, kind) == defaults | stored:
+            return task_class.stored_settings(stored)
+
+    settings = with_changes(task_class, type(start)(model=model), default)
+    if given.trained:
+        settings = task_class.stored_settings(values)
+    else:
+        settings = with_changes(task_class, settings, values)
+    settings = with_changes(task_class, settings, changes)
+    refuse_ignored(task_class, settings, changes if given.complete else values | changes)
+    return settings
+
+
+def read_json(path: Path) -> Values:
+    """The JSON object in a preset or search space."""
+
+    def without_repeats(pairs: list[tuple[str, object]]) -> Values:
+        for name, count in Counter(name for name, _ in pairs).items():
+            if count > 1:
+                raise UsageError(f"{path} gives '{name}' {count} times; keep one")
+        return dict(pairs)
+
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+        content = json.loads(text, object_pairs_hook=without_repeats)
+    except (UnicodeError, json.JSONDecodeError) as error:
+        raise UsageError(f"{path} is not UTF-8 JSON: {error}") from None
+    if not isinstance(content, dict):
+        raise UsageError(f"{path} must hold one JSON object of settings")
+    return content
+
+
+def _find(task_class: type[Task], preset: str | Path) -> Preset:
+    """A built-in preset, a file, or the settings of the run in a folder."""
+    built_in = {name: path for task in TASKS for name, path in task.presets().items()}
+    path = built_in.get(str(preset), Path(preset))
+    if path.is_file():
+        return _read(task_class, path)
+    if path.is_dir() and (paths := checkpoint_paths(path)):
+        stored = load_checkpoint(paths[0])
+        values = stored.identity["settings"]
+        if stored.kind != task_class.kind:
+            values = format_1.own_settings(values, task_class.kind)
+        return Preset(values, complete=True, trained=True)
+    raise unknown("preset", str(preset), task_class.presets())
+
+
+def _read(task_class: type[Task], path: Path) -> Preset:
+    values = read_json(path)
+    note, complete = values.pop("note", None), values.pop("complete", False)
+    check_value(f"'complete' in {path}", complete, bool)
+    if format_1.is_whole_preset(values, note) and not complete:
+        values = format_1.own_settings(values, task_class.kind)
+        # The file may have been edited, so all that format 1 checked is still checked.
+        check_value(f"'options' in {path}", values.get("options", {}), dict)
+        with_changes(task_class, task_class.settings_type(), values | {"options": {}})
+        return Preset(values, complete=True, trained=True)
+    # The `settings` of a result.json list every field, and so leave nothing to a default.
+    return Preset(values, complete or values.keys() >= vars(task_class.settings_type()).keys())

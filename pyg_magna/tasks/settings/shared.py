@@ -1,0 +1,37 @@
+"""The settings that every task has."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Annotated, Any
+
+from pyg_magna.tasks.settings.checks import NonNegative, Range
+
+MAX_EPOCHS = 10_000_000
+MAX_SEEDS = 1_000
+
+Values = dict[str, Any]  # Settings or options by name, as JSON holds them.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """How to train. Each task adds its own fields, and docs/training.md describes them all.
+
+    Stored runs and presets rely on the defaults for the fields that they leave out. So never
+    change a default here (change a preset), and give a new field the default that changes nothing.
+    """
+
+    model: str = "magna"
+    options: dict[str, Any] = field(default_factory=dict)
+    epochs: Annotated[int, Range(1, MAX_EPOCHS)] = 1000
+    max_steps: Annotated[int | None, Range(1, 1_000_000_000)] = None
+    patience: Annotated[int | None, Range(1, MAX_EPOCHS)] = 100
+    eval_every: Annotated[int, Range(1, MAX_EPOCHS)] = 1
+    batch_size: Annotated[int | None, Range(1, 1_000_000_000)] = None
+    lr: NonNegative = 0.005
+    cosine: bool = False
+    weight_decay: NonNegative = 0.0
+    attention_decay: Annotated[float | None, Range(0)] = None
+
+    def without_defaults(self) -> Values:
+        """The model's name, and the settings that differ from the defaults."""
+        defaults = asdict(type(self)()) | {"model": None}
+        return {name: value for name, value in asdict(self).items() if value != defaults[name]}

@@ -1,0 +1,47 @@
+"""From stored weights to a model."""
+
+from pathlib import Path
+
+import torch
+
+from pyg_magna.errors import UsageError, is_out_of_memory
+from pyg_magna.tasks.registry import task_of_kind
+from pyg_magna.tasks.settings.shared import Values
+from pyg_magna.tasks.training.checkpoint import (
+    Checkpoint,
+    Weights,
+    checkpoint_paths,
+    load_checkpoint,
+)
+
+
+def best_checkpoint(folder: Path, *, kind: str) -> Checkpoint:
+    """The checkpoint of the seed that validated best, in a run on this ``kind`` of task."""
+    seeds = map(load_checkpoint, checkpoint_paths(folder))
+    scored = ((seed.state.val[seed.metric], seed) for seed in seeds if seed.state.val is not None)
+    _, best = max(scored, key=lambda pair: pair[0], default=(None, None))
+    if best is None:
+        raise UsageError(f"{folder} holds no trained model; give the --out folder of a run")
+    if best.kind != kind:
+        found, wanted = (task_of_kind(each).description for each in (best.kind, kind))
+        raise UsageError(f"{folder} holds {found}, not {wanted}")
+    return best
+
+
+def restore_model(checkpoint: Checkpoint, model_args: Values) -> torch.nn.Module:
+    """The checkpoint's best model, on the CPU and in evaluation mode."""
+    task_class = task_of_kind(checkpoint.kind)
+    settings = task_class.stored_settings(checkpoint.identity["settings"])
+    with torch.random.fork_rng([]):  # Building draws weights, which the caller should not notice.
+        model = task_class.create_model(settings, model_args)
+    return load_weights(model, checkpoint.state.best_model or {}).eval()
+
+
+def load_weights(model: torch.nn.Module, weights: Weights) -> torch.nn.Module:
+    try:
+        model.load_state_dict(weights)
+    except RuntimeError as error:
+        if is_out_of_memory(error):
+            raise
+        raise UsageError(f"the stored weights do not fit their model: {error}") from error
+    return model

@@ -1,0 +1,59 @@
+"""The result of a run, as ``result.json`` holds it and as the command line prints it."""
+
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from typing import Any
+
+from pyg_magna import __version__
+from pyg_magna.tasks.base import Metrics, Task
+from pyg_magna.tasks.training.checkpoint import State
+
+Result = dict[str, Any]
+
+
+def collect_result(task: Task, states: Sequence[State], *, label: str) -> Result:
+    return {
+        "dataset": label,
+        "val": _over_seeds([state.val or {} for state in states]),
+        "test": _over_seeds([state.test or {} for state in states]),
+        "seeds": list(range(len(states))),
+        "folds": task.folds,
+        "seconds": _statistics([round(state.seconds, 2) for state in states]),
+        "epochs": [state.epoch for state in states],
+        "best_epochs": [state.best_epoch for state in states],
+        "settings": asdict(task.settings),
+        "sizes": task.sizes,
+        **states[-1].hardware,
+        "versions": {"pyg_magna": __version__}
+        | {name: version(name) for name in ("torch", "torch_geometric", "numba")},
+    }
+
+
+def summarize(result: Result) -> str:
+    seeds, folds = len(result["seeds"]), result["folds"]
+    sizes = ", ".join(f"{count:,} {name}" for name, count in result["sizes"].items())
+    runs = f"{seeds} seed{'s' * (seeds > 1)}"
+    runs = runs if folds == 1 else f"{folds}-fold cross-validation, {runs}"
+    lines = [
+        f"{result['dataset']}: {sizes}".replace("_", " "),
+        f"{result['settings']['model']}, {runs}, {result['seconds']['mean']:.1f} s a seed",
+    ]
+    for split in "val", "test":
+        parts = [
+            f"{name} {values['mean']:.4f}" + f" +- {values['std']:.4f}" * (seeds > 1)
+            for name, values in result[split].items()
+        ]
+        lines.append(f"{split:<4}  {'  '.join(parts)}")
+    return "\n".join(lines)
+
+
+def _over_seeds(seeds: list[Metrics]) -> Result:
+    names = [name for name in seeds[0] if name != "loss"]
+    return {name: _statistics([metrics[name] for metrics in seeds]) for name in names}
+
+
+def _statistics(runs: list[float]) -> Result:
+    deviation = statistics.stdev(runs) if len(runs) > 1 else 0.0
+    return {"mean": statistics.fmean(runs), "std": deviation, "runs": runs}

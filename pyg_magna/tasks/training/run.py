@@ -1,0 +1,115 @@
+"""A whole run: several seeds, their checkpoints and the result."""
+
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+
+from pyg_magna.tasks.base import Task
+from pyg_magna.tasks.settings.checks import check_count
+from pyg_magna.tasks.settings.shared import MAX_SEEDS, Values
+from pyg_magna.tasks.setup import Source, set_up
+from pyg_magna.tasks.training import distributed, randomness
+from pyg_magna.tasks.training.checkpoint import State
+from pyg_magna.tasks.training.distributed import on_first_rank
+from pyg_magna.tasks.training.folder import RunFolder, format_1_settings
+from pyg_magna.tasks.training.loop import fit
+from pyg_magna.tasks.training.memory import check_model
+from pyg_magna.tasks.training.result import Result, collect_result, summarize
+
+
+class Run(NamedTuple):
+    """What :func:`train` returns."""
+
+    result: Result
+    """The content of ``result.json``."""
+    models: list[torch.nn.Module]
+    """Each seed's best model by validation, in evaluation mode."""
+
+    def summary(self) -> str:
+        """The data's sizes and the metrics, as ``pyg-magna train`` prints them."""
+        return summarize(self.result)
+
+
+def train(
+    data: Source,
+    model: str | None = None,
+    *,
+    preset: str | Path | None = None,
+    settings: Values | None = None,
+    root: str | Path | None = None,
+    seeds: int = 1,
+    device: str | torch.device = "cpu",
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> Run:
+    """Train with early stopping on validation, then score the best model on the test split.
+
+    Args:
+        data: A ``Data`` with ``x``, ``edge_index``, ``y`` and the three masks; a mapping from
+            ``"train"``, ``"val"`` and ``"test"`` to lists of graphs; a list of graphs with one
+            class each; a ``.pt`` file of any of these; a :class:`KnowledgeGraph`; a folder of
+            triples; or a data set's name.
+        model: ``"magna"`` (the default), or another model for this kind of data.
+        preset: A built-in preset's name, the folder of a run, or a JSON file. A file changes the
+            default preset for the data and the model, unless it holds ``"complete": true``.
+        settings: Changes to the preset, such as ``{"lr": 0.01, "options.K": 4}``.
+        root: The folder of named data sets. Defaults to ``$PYG_MAGNA_DATA``, then ``./data``.
+        seeds: Trains with the seeds 0 to ``seeds - 1``. At most 1,000.
+        device: Where to train.
+        out: A folder for ``result.json`` and checkpoints. The same call resumes there.
+        overwrite: Replace the run in ``out``. Otherwise a different run there is an error.
+        progress: Show a progress bar, if standard error is a terminal.
+
+    Returns:
+        The metrics and the trained models.
+
+    Raises:
+        ValueError: If the data or the settings are unusable, or ``out`` belongs to another run.
+        FloatingPointError: If the loss stops being finite.
+        MemoryError: If the model cannot fit on the device.
+    """
+    check_count("seeds", seeds, limit=MAX_SEEDS)
+    device = distributed.check_device(device)
+    path = distributed.from_first_rank(None if out is None else Path(out))
+    resumed = on_first_rank(partial(format_1_settings, path)) if path and not overwrite else None
+    setup = set_up(
+        data, model=model, preset=preset, changes=settings, root=root, format_1_settings=resumed
+    )
+    with randomness.forked(device), ExitStack() as stack:
+        task = setup.task(device)
+        check_model(task)  # Bad options must fail before `overwrite` removes anything.
+        seeds *= task.folds
+        folder = None if path is None else RunFolder(path, task)
+        if folder is not None:
+            claim = folder.claimed(seeds=seeds, overwrite=overwrite)
+            on_first_rank(partial(stack.enter_context, claim))
+
+        states, models = [], []
+        for seed in range(seeds):
+            state, trained = _train_seed(task, seed=seed, folder=folder, progress=progress)
+            states.append(state)
+            models.append(trained)
+        result = collect_result(task, states, label=setup.label)
+        if folder is not None:
+            on_first_rank(partial(folder.save_result, result, states))
+    return Run(result=result, models=models)
+
+
+def _train_seed(
+    task: Task, *, seed: int, folder: RunFolder | None, progress: bool
+) -> tuple[State, torch.nn.Module]:
+    state, save = State(), None
+    if folder is not None:
+        state = on_first_rank(partial(folder.load_state, seed))
+        save = partial(_save, folder, seed)
+    task.fold = seed % task.folds
+    progress = progress and distributed.rank() == 0
+    return state, fit(task, seed=seed, state=state, save=save, progress=progress)
+
+
+def _save(folder: RunFolder, seed: int, state: State) -> None:
+    on_first_rank(partial(folder.save_state, seed, state))

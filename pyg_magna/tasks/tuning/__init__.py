@@ -1,0 +1,1 @@
+"""Searching for a preset. Only `tune.py` can be imported without Optuna."""
