@@ -11,7 +11,7 @@ from pyg_magna.explain import explain
 from pyg_magna.tasks import train
 from pyg_magna.tasks.data import datasets
 from pyg_magna.tasks.nodes.stored import restore_nodes
-from tests.tasks.samples import SMALL_KG, communities, separate_graphs, write_towns
+from tests.tasks.samples import SMALL_KG, communities, full_disk, separate_graphs, write_towns
 
 pytest.importorskip("matplotlib")
 DATA = communities(30)
@@ -107,6 +107,14 @@ def test_mistakes_are_explained(run, tmp_path, monkeypatch, change, message):
     with pytest.raises(UsageError, match=message):
         explain(**{"run": run[0], "node": 0, "out": "a.png", "data": DATA} | change)
     assert {path.name for path in tmp_path.iterdir()} == {"folder.png", "link.png"}
+
+
+def test_a_full_disk_keeps_the_old_picture(run, tmp_path):
+    explain(run[0], 0, picture := tmp_path / "a.png", data=DATA)
+    before = picture.read_bytes()
+    with full_disk(1000), pytest.raises(UsageError, match="cannot write"):
+        explain(run[0], 1, picture, data=DATA)
+    assert list(tmp_path.iterdir()) == [picture] and picture.read_bytes() == before
 
 
 def test_a_knowledge_graph_run_is_refused(tmp_path):

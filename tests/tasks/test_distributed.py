@@ -36,3 +36,7 @@ def test_the_command_runs_and_resumes_under_torchrun(tmp_path):
     assert printed.count("test  mrr") == 1
     # Only the summary is compared: the ranks' own log lines come in any order.
     assert torchrun(*args).splitlines()[-4:] == printed.splitlines()[-4:]
+
+
+def test_all_ranks_share_a_refusal_or_a_failure_and_resume_within_an_epoch(tmp_path):
+    assert torchrun("-m", "tests.tasks.interrupt_ranks", tmp_path).count("resumed") == 2

@@ -110,6 +110,8 @@ def test_an_absurd_size_is_refused_against_its_limit(kind, model, names):
 def test_absurd_lists_seeds_and_products_of_sizes_are_refused(tmp_path):
     with pytest.raises(UsageError, match="may list 1,001"):
         load(changes={"options.layers": ["magna"] * 10**4})
+    with pytest.raises(UsageError, match="at most 10,000"):
+        load(changes={"options.num_layers": 1000, "options.K": 1000})
     with pytest.raises(UsageError, match=r"'seeds' must lie in \[1, 1,000\]"):
         quiet(communities(), seeds=10**6)
     wide = {"options.channels": 65_536, "options.heads": 1024, "options.num_layers": 3}

@@ -9,7 +9,14 @@ from pyg_magna.tasks.nodes.metrics import brier
 from pyg_magna.tasks.nodes.task import MaskedNodes
 from pyg_magna.tasks.setup import set_up
 from pyg_magna.tasks.tuning import trials
-from tests.tasks.samples import SMALL_KG, communities, molecules, separate_graphs, write_towns
+from tests.tasks.samples import (
+    SMALL_KG,
+    communities,
+    full_disk,
+    molecules,
+    separate_graphs,
+    write_towns,
+)
 
 pytest.importorskip("optuna")
 SPACE = {"lr": {"low": 1e-3, "high": 0.1, "log": True}, "options.K": {"low": 1, "high": 4}}
@@ -125,3 +132,61 @@ def test_the_built_in_spaces_leave_a_fixed_decay_alone(name):
     task = set_up(separate_graphs(), preset="ppi-magna").task(torch.device("cpu"))
     space = default_space(task, label=name)
     assert "options.K" not in space and ("options.score" in space) == (name == "ppi")
+
+
+def test_a_full_disk_or_a_kill_leaves_a_journal_that_resumes(tmp_path, monkeypatch):
+    monkeypatch.setattr(trials, "validation_score", lambda task, seed: task.settings.lr)
+    best, journal = quiet(tmp_path, trials=2).score, tmp_path / "trials.log"
+    with full_disk(journal.stat().st_size + 500), pytest.raises(OSError, match="trials.log"):
+        quiet(tmp_path)
+    assert journal.read_bytes().endswith(b"}\n") and not list(tmp_path.glob(".*"))
+    journal.write_bytes(journal.read_bytes() + b'{"op_code":4,"wor')
+    resumed = quiet(tmp_path)
+    assert resumed.trials == 4 and resumed.score >= best
+
+
+def during_first_trial(monkeypatch, action):
+    pending = [action]
+
+    def score(task, seed):
+        if pending:
+            pending.pop()()
+        return task.settings.lr
+
+    monkeypatch.setattr(trials, "validation_score", score)
+
+
+def test_two_different_searches_that_start_together_do_not_mix(tmp_path, monkeypatch):
+    other = {"data": communities(seed=1), "trials": 1}
+    during_first_trial(monkeypatch, lambda: quiet(tmp_path, **other))
+    with pytest.raises(UsageError, match="different data"):
+        quiet(tmp_path)
+    assert quiet(tmp_path, **other).trials == 1
+
+
+def test_copies_of_a_search_and_a_run_share_a_folder(tmp_path, monkeypatch):
+    def others():
+        assert quiet(tmp_path, trials=2).trials == 2
+        train(communities(), settings={"epochs": 1}, out=tmp_path, overwrite=True)
+
+    during_first_trial(monkeypatch, others)
+    assert quiet(tmp_path, trials=3).trials == 3
+    assert {"preset.json", "result.json", "seed-0.pt"} < {path.name for path in tmp_path.iterdir()}
+
+
+def test_the_bar_for_another_seed_is_set_by_the_completed_trials(tmp_path, monkeypatch):
+    # 0.4 is the second best of nine, but below the one trial that has completed.
+    first_seeds, seeds = iter([0.5, *[0.1] * 7, 0.4, 0.6]), []
+
+    def score(task, seed):
+        seeds.append(seed)
+        return next(first_seeds) if seed == 0 else 0.5
+
+    monkeypatch.setattr(trials, "validation_score", score)
+    assert quiet(tmp_path, trials=10).score == pytest.approx(0.55)
+    assert seeds == [0, 1, *[0] * 8, 0, 1]
+
+
+def test_the_best_preset_takes_nothing_from_the_default(tmp_path):
+    tuned = quiet(tmp_path, trials=1, settings={"epochs": 1, "input_dropout": 0.0})
+    assert set_up(communities(), preset=tuned.preset).settings.input_dropout == 0

@@ -7,7 +7,7 @@ from pyg_magna.errors import UsageError
 from pyg_magna.tasks.base import Task
 from pyg_magna.tasks.names import unknown
 from pyg_magna.tasks.settings.checks import check_value
-from pyg_magna.tasks.settings.options import check_option
+from pyg_magna.tasks.settings.options import check_option, check_total_hops
 from pyg_magna.tasks.settings.shared import Settings, Values
 
 
@@ -41,6 +41,8 @@ def with_changes(task_class: type[Task], settings: Settings, changes: Values) ->
     # Another model or variant leaves behind the inherited options that it does not take.
     left_behind = before.keys() - after.keys()
     options = {name: value for name, value in options.items() if name not in left_behind}
+    if given:
+        check_total_hops(options)
     return replace(settings, **values, options=options)
 
 

@@ -35,6 +35,7 @@ def check_value(label: str, value: object, annotation: object) -> None:
         annotation, limits = get_args(annotation)
     if not _fits(value, annotation):
         name = annotation.__name__ if type(annotation) is type else str(annotation)
+        name = name.replace("collections.abc.", "").replace("typing.", "")
         raise UsageError(f"{label} must be of type {name} (got {value!r})")
     entries = value if isinstance(value, list | tuple) else [value]
     if len(entries) > MAX_LIST_LENGTH:

@@ -8,12 +8,14 @@ from typing import Annotated, Any, get_type_hints
 
 import torch
 
+from pyg_magna.errors import UsageError
 from pyg_magna.tasks.names import unknown
 from pyg_magna.tasks.settings.checks import Range, check_value
 from pyg_magna.tasks.settings.shared import Values
 
 # Arguments of the layers that the data decides, or that only matter with edge features.
 _NOT_OPTIONS = {"out_channels", "node_dim", "edge_dim", "fill_value"}
+_MAX_HOPS = 10_000
 _WIDTH = Range(1, 65_536)  # Also the limit of any whole number that is not named below.
 _LIMITS = {
     "K": Range(0, 1_000),
@@ -80,6 +82,13 @@ def check_option(name: str, value: object, types: Mapping[str, object]) -> None:
     else:
         limits = Range(-sys.float_info.max)
     check_value(f"the option '{name}'", value, Annotated[types[name], limits])
+
+
+def check_total_hops(options: Values) -> None:
+    """``K`` and the number of layers may each be in range, and still absurd together."""
+    layers = len(options.get("layers") or ()) or options.get("num_layers", 1)
+    if (hops := layers * options.get("K", 1)) > _MAX_HOPS:
+        raise UsageError(f"layers times 'K' must be at most {_MAX_HOPS:,} (got {hops:,})")
 
 
 def _parameters(target: Callable[..., object]) -> Iterator[tuple[inspect.Parameter, object]]:

@@ -35,5 +35,6 @@ class Trials:
     def score(self, changes: Values, *, seed: int) -> float:
         if self.task.settings != (settings := self.settings(changes)):
             self.task = self.setup._replace(settings=settings).task(self.task.device)
+            check_model(self.task)  # Sizes that passed one by one may not fit together.
         self.task.objective = self.objective
         return validation_score(self.task, seed)
