@@ -12,8 +12,9 @@ import torch
 from benchmarks import graphs, harness
 from benchmarks.speed import CASES
 from pyg_magna.graph import prepare
-from pyg_magna.kernels.masks import KEEP_ALL, draw_keys, make_mask
-from pyg_magna.kernels.protocol import kernels_for
+from pyg_magna.kernels.masks import KEEP_ALL, draw_seeds, make_mask
+from pyg_magna.kernels.pair_terms import LEAKY_SUM
+from pyg_magna.kernels.protocol import HopGradients, ScoreGradients, Scores, Step, kernels_for
 from pyg_magna.ops.linear import matmul
 
 
@@ -39,28 +40,77 @@ def kernel_calls(case, edge_index, nodes):
         return [kernels.empty(shape, torch.float, edge_index).uniform_() for _ in range(count)]
 
     state, value, grad, out = random(4, nodes, heads * case.channels)
-    weights, signed, pulls = random(3, slots, heads)
+    weights, signed, grad_weights = random(3, slots, heads)
     ends, (att,) = random(2, nodes, heads), random(1, 1, heads, case.channels)
-    rest, mask = (0.85, 0.15, None, KEEP_ALL), make_mask(0.5, draw_keys(1, state.device), 0)
     node, edge, gathered = state.nbytes, weights.nbytes, slots * (state[0].nbytes + 4)
-    backward = weights, True, state, grad, out, value, True, pulls, True, *rest
-    forward = index.slot, weights, state, value, out, *rest
-    softmax = index, *ends, None, None, None, 0.2, None, weights, signed
-    calls = {
-        "hop": ((index.incoming, *forward), gathered + edge + 2 * node),
-        "hop_backward": ((index.outgoing, *backward), gathered + 3 * edge + 5 * node),
-        "pair_scores": ((index.incoming, state, grad, att, 0.2, pulls), gathered + edge + node),
-        "softmax": (softmax, 3 * edge + 8 * slots),
-        "softmax_backward": ((index, signed, pulls, 0.2, *ends, False, None), 5 * edge + 8 * slots),
-        "scores": ((state, [att], True, ends[:1]), node),
-        "scores_backward": ((state, [att], True, ends[:1], out, False), 2 * node),
-        "move_rows": ((signed, index.slot, pulls, index.edge), 2 * edge + 8 * slots),
-        "drop": ((state, out, mask), 2 * node),
-        "column_dots": ((state, grad), 2 * node),
-    }  # fmt: skip
-    return {
-        name: (partial(getattr(kernels, name), *args), size) for name, (args, size) in calls.items()
-    }
+    step, mask = Step(carry=0.85, restart=0.15), make_mask(0.5, draw_seeds(1, state.device), 0)
+    calls = {}
+
+    def add(name, size, *args, **named):
+        calls[name] = partial(getattr(kernels, name), *args, **named), size
+
+    hop = {"weights": weights, "state": state, "step": step, "mask": KEEP_ALL}
+    add(
+        "hop",
+        gathered + edge + 2 * node,
+        **hop,
+        rows=index.incoming,
+        slot=index.slot,
+        value=value,
+        out=out,
+    )
+    add(
+        "hop_backward",
+        gathered + 3 * edge + 5 * node,
+        **hop,
+        rows=index.outgoing,
+        signed=True,
+        grad=grad,
+        out=HopGradients(value=value, state=out, weights=grad_weights, accumulate=True),
+    )
+    add(
+        "pair_scores",
+        gathered + edge + node,
+        rows=index.incoming,
+        key=state,
+        query=grad,
+        att=att,
+        kind=LEAKY_SUM,
+        negative_slope=0.2,
+        out=grad_weights,
+    )
+    add(
+        "softmax",
+        3 * edge + 8 * slots,
+        index=index,
+        scores=Scores(*ends, negative_slope=0.2),
+        top_k=None,
+        by_target=weights,
+        by_source=signed,
+    )
+    add(
+        "softmax_backward",
+        5 * edge + 8 * slots,
+        index=index,
+        by_source=signed,
+        grad=grad_weights,
+        negative_slope=0.2,
+        out=ScoreGradients(*ends),
+    )
+    scored = {"x": state, "atts": [att], "use_tanh": True}
+    add("scores", node, **scored, outs=ends[:1])
+    add("scores_backward", 2 * node, **scored, grads=ends[:1], grad_x=out, accumulate=False)
+    add(
+        "move_rows",
+        2 * edge + 8 * slots,
+        x=signed,
+        x_row=index.slot,
+        out=grad_weights,
+        out_row=index.edge,
+    )
+    add("drop", 2 * node, x=state, out=out, mask=mask)
+    add("column_dots", 2 * node, state, grad)
+    return calls
 
 
 def gflops(multiply, rows, width, device):

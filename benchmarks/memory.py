@@ -7,13 +7,12 @@ code. Linux only.
 import json
 import os
 import re
-import time
 from multiprocessing import get_context
 from pathlib import Path
 
 from benchmarks import graphs, harness, peers
 from benchmarks.speed import CASES, FAMILY
-from pyg_magna.kernels.cpu.runtime.memory import IDLE_SECONDS
+from pyg_magna.kernels.cpu.runtime.memory import pool
 
 
 def status_mb(field):
@@ -21,13 +20,13 @@ def status_mb(field):
 
 
 def reset_peak():
-    time.sleep(3 * IDLE_SECONDS)  # Or pages that our pool still holds would be used uncounted.
+    pool.buffers.clear()  # Or the buffers that it still holds would be used uncounted.
     Path("/proc/self/clear_refs").write_text("5")
 
 
 def in_fresh_process(function, *args):
-    with get_context("spawn").Pool(1) as pool:
-        return pool.apply(function, args)
+    with get_context("spawn").Pool(1) as workers:
+        return workers.apply(function, args)
 
 
 def peak_mb(case, builder, edge_index, nodes):

@@ -18,13 +18,17 @@ if "PYTEST_XDIST_WORKER" in os.environ:
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
+def filled_with_nan(allocate):
+    return lambda *args: allocate(*args).fill_(torch.nan)
+
+
 @pytest.fixture(params=["cpu", pytest.param("cuda", marks=needs_cuda)])
 def device(request, monkeypatch):
     """A device whose fresh buffers hold NaN, so that an element left unwritten shows."""
     device = torch.empty(0, device=request.param).device
     kernels = kernels_for(torch.empty(0, device=device))
-    empty = kernels.empty
-    monkeypatch.setattr(kernels, "empty", lambda *args: empty(*args).fill_(torch.nan))
+    for name in "empty", "scratch":
+        monkeypatch.setattr(kernels, name, filled_with_nan(getattr(kernels, name)))
     return device
 
 

@@ -7,6 +7,7 @@ import pytest
 from tests.support import ROOT, run_python
 
 LEVELS = {
+    "_compat": -1,
     "errors": 0,
     "graph": 0,
     "kernels": 0.5,

@@ -6,6 +6,8 @@ from torch_geometric import EdgeIndex
 from torch_geometric.index import ptr2index
 from torch_geometric.typing import Adj, SparseTensor
 
+from pyg_magna import _compat
+
 _INDEX_DTYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
@@ -14,14 +16,14 @@ def is_edge_list(adj: Adj) -> bool:
 
 
 def index_tensors(adj: Adj) -> tuple[Tensor, ...]:
-    """The plain tensors that hold the structure of ``adj``, without a copy."""
+    """The dense tensors that hold the structure of ``adj``, without a copy."""
     if isinstance(adj, SparseTensor):
         return adj.storage.col(), adj.storage.row()
     if isinstance(adj, EdgeIndex):
         # Its cached pointers go stale on edits and its sort order is unchecked: use neither.
-        return (adj._data,)
+        return (adj.as_tensor(),)
     if adj.layout == torch.sparse_coo:
-        return (adj._indices(),)
+        return (_compat.coo_indices(adj),)
     if adj.layout == torch.sparse_csr:
         return adj.col_indices(), adj.crow_indices()
     if adj.layout == torch.sparse_csc:
@@ -31,22 +33,23 @@ def index_tensors(adj: Adj) -> tuple[Tensor, ...]:
 
 def endpoints(adj: Adj) -> tuple[Tensor, Tensor]:
     """Each edge's source and target. A sparse matrix has one row per target, as in PyG."""
-    parts = index_tensors(adj)
+    if is_edge_list(adj):
+        (index,) = index_tensors(adj)
+        return index[0], index[1]
     if isinstance(adj, SparseTensor):
-        return parts[0], parts[1]
-    if adj.layout == torch.sparse_coo:
-        return parts[0][1], parts[0][0]
+        return adj.storage.col(), adj.storage.row()
     if adj.layout == torch.sparse_csr:
-        return parts[0], ptr2index(parts[1], output_size=parts[0].numel())
+        return adj.col_indices(), ptr2index(adj.crow_indices(), output_size=num_edges(adj))
     if adj.layout == torch.sparse_csc:
-        return ptr2index(parts[0], output_size=parts[1].numel()), parts[1]
-    return parts[0][0], parts[0][1]
+        return ptr2index(adj.ccol_indices(), output_size=num_edges(adj)), adj.row_indices()
+    target, source = _compat.coo_indices(adj)
+    return source, target
 
 
 def num_edges(adj: Adj) -> int:
     if isinstance(adj, SparseTensor):
         return adj.nnz()
-    return adj.size(1) if adj.layout == torch.strided else adj._nnz()
+    return (adj.row_indices() if adj.layout == torch.sparse_csc else index_tensors(adj)[0]).size(-1)
 
 
 def check_edges(adj: Adj, device: torch.device) -> None:

@@ -1,11 +1,12 @@
 """The cache of prepared graphs.
 
-An entry is found by the memory that the caller's indices occupy, is checked against their present
-state on every use, and goes when that memory is freed.
+An entry is found by the memory that the caller's indices occupy, is checked against their contents
+on every use, and goes when that memory is freed. A tensor's version counter would be quicker to
+check, but it misses writes through NumPy, ``.data``, collectives and other libraries.
 """
 
 import weakref
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -13,6 +14,8 @@ import xxhash
 from torch import Tensor
 from torch_geometric.typing import Adj
 
+from pyg_magna import _compat
+from pyg_magna.graph import prepared
 from pyg_magna.graph.adjacency import (
     check_endpoints,
     check_range,
@@ -21,17 +24,18 @@ from pyg_magna.graph.adjacency import (
     is_edge_list,
 )
 from pyg_magna.graph.build import build
-from pyg_magna.graph.prepared import Graph, Loops, count_slots, packed_size
+from pyg_magna.graph.prepared import Graph
 
 CAPACITY = 256
-# Slices of one tensor may overlap without end. Their graphs get this many bytes, or this multiple
-# of the tensor's own, whichever is more.
-SLICE_BYTES, SLICE_MULTIPLE = 256 << 20, 8
+# All entries share this many bytes, or this many per edge of the largest graph if that is more.
+LEAST_BYTES, BYTES_PER_EDGE = 256 << 20, 128
 
 
 class _Entry(NamedTuple):
     graph: Graph
-    stamps: list[Any]
+    contents: list[bytes | Tensor]  # Of each index tensor: a hash, or on a GPU a copy.
+    size: int  # In bytes.
+    num_edges: int
     watchers: list[weakref.ref]
 
 
@@ -39,106 +43,83 @@ class _Entry(NamedTuple):
 _entries: dict[tuple, _Entry] = {}
 
 
-def prepare(adj: Adj, num_sources: int, num_targets: int, loops: Loops = "none") -> Graph:
-    """The prepared form of ``adj``, built on first sight and after every edit."""
-    if torch.compiler.is_compiling() and is_edge_list(adj):
-        index = index_tensors(adj)[0]
-        slots = count_slots(index.size(-1), num_sources, num_targets, loops)
-        return _traced(index, num_sources, num_targets, slots, loops)
-    return _lookup(adj, num_sources, num_targets, loops)
-
-
-def prepare_types(edge_type: Tensor, num_types: int, num_loops: int) -> Graph:
-    """A graph whose incoming rows list the edges of each type, and in one more row the loops."""
-    sizes = num_loops + 1, num_types + 1  # Only the first source is used: the count is a cache key.
-    if torch.compiler.is_compiling():
-        return _traced(edge_type, *sizes, edge_type.size(0) + num_loops, "none")
-    return _lookup(edge_type, *sizes, "none")
-
-
 @torch.compiler.disable  # Reached with sparse matrices, which torch.compile cannot take.
-def _lookup(
-    adj: Adj, num_sources: int, num_targets: int, loops: str, versioned: bool = True
-) -> Graph:
+def lookup(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:
+    """The prepared form of a graph, or of a vector of edge types."""
     parts = index_tensors(adj)
     storages = [part.untyped_storage() for part in parts]
     places = [(part.data_ptr(), part.shape, part.stride(), part.dtype) for part in parts]
-    layout = getattr(adj, "layout", None)
-    key = *map(id, storages), *places, layout, num_sources, num_targets, loops
-    stamps = [_stamp(adj, part, versioned) for part in parts]
-
+    key = *map(id, storages), *places, getattr(adj, "layout", None), num_sources, num_targets, loops
     entry = _entries.get(key)
-    if entry is None or not all(map(_same, stamps, entry.stamps)):
-        entry = None
-        _entries.pop(key, None)
-        with torch.inference_mode(False):  # Inference tensors could not be saved for backward.
-            graph = _checked_build(adj, num_sources, num_targets, loops)
-        entry = _entries[key] = _Entry(
-            graph,
-            [stamp.clone() if isinstance(stamp, Tensor) else stamp for stamp in stamps],
-            [weakref.ref(storage, lambda _, d=_entries: d.pop(key, None)) for storage in storages],  # type: ignore[misc]
+    if is_capturing(parts[0]):
+        return _captured(entry, parts)
+    if entry is not None and all(map(_is_unchanged, parts, entry.contents)):
+        return entry.graph
+
+    del entry
+    _entries.pop(key, None)
+    with torch.inference_mode(False):  # Inference tensors could not be saved for backward.
+        contents = list(map(_contents, parts))
+        graph, num_edges = _checked_build(adj, num_sources, num_targets, loops)
+    copies = [copy for copy in contents if isinstance(copy, Tensor)]
+    forget = _entries.pop  # Bound now: at exit, a finaliser may outlive this module's names.
+    _entries[key] = _Entry(
+        graph=graph,
+        contents=contents,
+        size=sum(tensor.nbytes for tensor in (graph.data, *copies)),
+        num_edges=num_edges,
+        watchers=[weakref.ref(storage, lambda _: forget(key, None)) for storage in storages],
+    )
+    _evict()
+    return graph
+
+
+def is_capturing(tensor: Tensor) -> bool:
+    """Whether work on this tensor is being recorded in a CUDA graph."""
+    return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+def _captured(entry: _Entry | None, parts: tuple[Tensor, ...]) -> Graph:
+    """A replay cannot prepare a graph, so it checks on the device that it has the right one."""
+    if entry is None:
+        raise RuntimeError("Run one step on this 'edge_index' before capturing it in a CUDA graph")
+    for part, copy in zip(parts, entry.contents, strict=True):
+        assert isinstance(copy, Tensor)
+        _compat.assert_on_device(
+            (part == copy).all(), "'edge_index' changed after its CUDA graph was captured"
         )
-        _evict(key, max(SLICE_BYTES, SLICE_MULTIPLE * storages[0].nbytes()))
-    if parts[0].is_cuda and torch.cuda.is_current_stream_capturing():
         # Replays read this memory, so it must outlive its entry for as long as the edges live.
-        weakref.finalize(storages[0], lambda graph: None, entry.graph)
+        weakref.finalize(part.untyped_storage(), lambda *kept: None, entry.graph, copy)
     return entry.graph
 
 
-def _evict(newest: tuple, room: int) -> None:
-    """Drop the oldest entries past the capacity, and past ``room`` among the newest's siblings."""
-    for age, (key, entry) in enumerate(reversed(_entries.copy().items())):
-        sibling = key[0] == newest[0]
-        room -= entry.graph.data.nbytes if sibling else 0
-        if age >= CAPACITY or (sibling and room < 0 and key != newest):
+def _contents(part: Tensor) -> bytes | Tensor:
+    if prepared.is_scheduled(part):  # Valid indices fit in 32 bits.
+        return part.to(torch.int32, copy=True)
+    return xxhash.xxh3_128_digest(part.contiguous().numpy())  # type: ignore[arg-type]
+
+
+def _is_unchanged(part: Tensor, stored: bytes | Tensor) -> bool:
+    return bool((part == stored).all()) if isinstance(stored, Tensor) else _contents(part) == stored
+
+
+def _evict() -> None:
+    """Drop the oldest entries past the bounds. The newest always stays."""
+    entries = _entries.copy()
+    most_edges = max([entry.num_edges for entry in entries.values()], default=0)
+    room = max(LEAST_BYTES, BYTES_PER_EDGE * most_edges)
+    for age, (key, entry) in enumerate(reversed(entries.items())):
+        room -= entry.size
+        if age >= CAPACITY or (age > 0 and room < 0):
             _entries.pop(key, None)
 
 
-def _checked_build(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:
+def _checked_build(adj: Adj, num_sources: int, num_targets: int, loops: str) -> tuple[Graph, int]:
+    """The graph, and how many edges it was given."""
     if is_edge_list(adj) and adj.dim() == 1:
         check_range("edge_type", "relation", adj, num_targets - 1)
         types = F.pad(adj, (0, num_sources - 1), value=num_targets - 1)
-        return build(torch.zeros_like(types), types, num_sources, num_targets, loops)
+        return build(torch.zeros_like(types), types, num_sources, num_targets, loops), len(adj)
     source, target = endpoints(adj)
     check_endpoints(source, target, num_sources, num_targets)
-    return build(source, target, num_sources, num_targets, loops)
-
-
-def _stamp(adj: Adj, part: Tensor, versioned: bool) -> Any:
-    """Something that changes whenever ``part`` is edited."""
-    if part.is_cpu:  # Writes through NumPy leave the version as it was.
-        return xxhash.xxh3_128_digest(part.contiguous().numpy())  # type: ignore[arg-type]
-    owner = adj if isinstance(adj, Tensor) else part
-    if versioned and not (part.is_inference() or owner.is_inference()):
-        return owner._version, part._version  # Needs no wait for the device.
-    return part
-
-
-def _same(stamp: Any, stored: Any) -> bool:
-    if isinstance(stamp, Tensor) or isinstance(stored, Tensor):
-        return type(stamp) is type(stored) and torch.equal(stamp, stored)
-    return stamp == stored
-
-
-def _traced(index: Tensor, num_sources: int, num_targets: int, slots: int, loops: str) -> Graph:
-    data, counts = torch.ops.pyg_magna.prepare_graph(index, num_sources, num_targets, slots, loops)
-    return Graph(data, counts, num_sources, num_targets, slots)
-
-
-@torch.library.custom_op(
-    "pyg_magna::prepare_graph", mutates_args=(), tags=(torch.Tag.cudagraph_unsafe,)
-)
-def _prepare_graph(
-    index: Tensor, num_sources: int, num_targets: int, slots: int, loops: str
-) -> tuple[Tensor, Tensor]:
-    # Compiled code reuses buffers, its inputs' and our outputs', without counting versions.
-    graph = _lookup(index, num_sources, num_targets, loops, versioned=False)
-    return graph.data.clone(), graph.counts.clone()
-
-
-@_prepare_graph.register_fake
-def _(
-    index: Tensor, num_sources: int, num_targets: int, slots: int, loops: str
-) -> tuple[Tensor, Tensor]:
-    data = index.new_empty(packed_size(num_sources, num_targets, slots, index), dtype=torch.int32)
-    return data, torch.empty(5, dtype=torch.int64, device="cpu")
+    return build(source, target, num_sources, num_targets, loops), len(source)

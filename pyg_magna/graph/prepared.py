@@ -6,6 +6,7 @@ replaced self-loops, sort last and belong to no row. Every size therefore follow
 shape alone, which is what lets ``torch.compile`` trace a layer without looking at the data.
 """
 
+from itertools import islice
 from typing import Literal, NamedTuple
 
 import torch
@@ -58,22 +59,37 @@ class Graph(NamedTuple):
         return self.data[1 : self.num_targets + 1] - self.data[: self.num_targets]
 
     def may_have_unused_slots(self) -> bool:
-        return torch.compiler.is_compiling() or self.unpack().num_live < self.num_slots
+        """False only if that is known without reading a tensor that may be traced."""
+        if torch.compiler.is_compiling():
+            return True
+        index = getattr(self.data, "unpacked", None)
+        return index is None or index.num_live < self.num_slots
 
     def unpack(self) -> Index:
         if index := getattr(self.data, "unpacked", None):
             return index
-        sizes = section_sizes(*self[2:], scheduled=is_scheduled(self.data))
+        sizes = section_sizes(
+            self.num_sources, self.num_targets, self.num_slots, is_scheduled(self.data)
+        )
         padded = [n for size in sizes for n in (size, -size % ALIGN)]
-        parts = self.data.data.split_with_sizes(padded)[::2]  # `.data`: no cycle through `unpacked`
-        live, in_hubs, in_segments, out_hubs, out_segments = self.counts.tolist()
-        incoming = Rows(
-            parts[0], parts[1], parts[2], parts[3], self.num_targets, in_hubs, in_segments
+        # `.data` avoids a reference cycle through `unpacked`.
+        sections = iter(self.data.data.split_with_sizes(padded)[::2])
+        num_live, *rest = self.counts.tolist()
+        counts = iter(rest)
+
+        def rows(size: int) -> Rows:
+            ptr, neighbour, tasks, hubs = islice(sections, 4)
+            return Rows(
+                ptr, neighbour, tasks, hubs, size, num_hubs=next(counts), num_segments=next(counts)
+            )
+
+        return Index(
+            incoming=rows(self.num_targets),
+            outgoing=rows(self.num_sources),
+            slot=next(sections),
+            edge=next(sections),
+            num_live=num_live,
         )
-        outgoing = Rows(
-            parts[4], parts[5], parts[6], parts[7], self.num_sources, out_hubs, out_segments
-        )
-        return Index(incoming, outgoing, parts[8], parts[9], live)
 
 
 def is_scheduled(tensor: Tensor) -> bool:

@@ -1,93 +1,171 @@
-"""What a device must provide, and which package provides it."""
+"""What a device's kernels must provide, and the records that they take."""
 
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import NamedTuple, Protocol, cast
+from typing import Annotated, NamedTuple, Protocol, cast
 
 import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index, Rows, prepared
-from pyg_magna.kernels.masks import Mask
+from pyg_magna.kernels.masks import KEEP_ALL, Mask
+
+Constant = Annotated[int, "Fixed at compile time: each value compiles a variant of the kernel."]
 
 
-class Gate(NamedTuple):
-    """Turns a hop's message ``m`` to row ``i`` into the slope of ``leaky(own[i] + m)``."""
+class Scores(NamedTuple):
+    """A slot scores ``leaky_relu(source + target + pair + edge) + log_weight``. None is zero."""
 
-    own: Tensor
-    slope: float
+    source: Tensor | None = None  # [sources, H]
+    target: Tensor | None = None  # [targets, H]
+    pair: Tensor | None = None  # [slots, H], by target
+    edge: Tensor | None = None  # [slots, H], in the caller's order
+    log_weight: Tensor | None = None  # [slots], in the caller's order; -inf hides the slot
+    negative_slope: float = 1.0
+
+
+class ScoreGradients(NamedTuple):
+    """Where the softmax's backward pass writes."""
+
+    source: Tensor  # [sources, H]
+    target: Tensor  # [targets, H]
+    log_weight: Tensor | None = None  # [slots, H], by source, still to be summed over the heads
+    per_slot: bool = False  # Overwrite the weights' gradient with that of each slot's own term.
+
+
+class Step(NamedTuple):
+    """A hop computes ``carry * A @ state + restart * gain * value``."""
+
+    carry: float = 1.0
+    restart: float = 0.0
+    gain: Tensor | None = None  # [H * C]; None is one
+
+
+class HopGradients(NamedTuple):
+    """Where a hop's backward pass writes."""
+
+    value: Tensor
+    state: Tensor | None  # None: the state is the value, and its gradient joins the value's.
+    weights: Tensor | None  # By source. None: not needed.
+    accumulate: Constant  # Add to `value` and `weights`, in place of overwriting them.
+
+
+class PairMessage(NamedTuple):
+    """Replaces a hop's message ``m`` to row ``i`` with a pair term of ``own[i]`` and ``m``."""
+
+    own: Tensor | None = None  # None leaves the messages as they are.
+    kind: Constant = 0  # See pair_terms.py.
+    negative_slope: float = 0.0
+    derivative: Constant = True  # The term's derivative in `own`, and not its value.
+
+
+SUM, UNCHANGED = Step(), PairMessage()
 
 
 class Kernels(Protocol):
-    """Tensors are contiguous. Node tensors are ``[rows, heads * channels]`` in any float dtype.
-    Scores and weights are ``[rows or slots, heads]`` in the compute dtype."""
+    """Tensors are contiguous. Node tensors are ``[rows, H * C]`` in any float dtype. Scores and
+    weights are ``[rows or slots, H]`` in the compute dtype. Attention vectors are ``[1, H, C]``."""
 
     def empty(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
         """An uninitialised tensor on the device of ``like``."""
 
-    def scores(self, x: Tensor, atts: list[Tensor], use_tanh: bool, outs: list[Tensor]) -> None:
+    def scratch(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
+        """The same, for a tensor that is never returned to the user."""
+
+    def scores(self, *, x: Tensor, atts: list[Tensor], use_tanh: bool, outs: list[Tensor]) -> None:
         """``out = (att * x).sum(-1)`` for one or two vectors, with ``tanh(x)`` if ``use_tanh``."""
 
     def scores_backward(
-        self, x: Tensor, atts: list[Tensor], use_tanh: bool, grads: list[Tensor], grad_x: Tensor,
+        self,
+        *,
+        x: Tensor,
+        atts: list[Tensor],
+        use_tanh: bool,
+        grads: list[Tensor],
+        grad_x: Tensor,
         accumulate: bool,
-    ) -> Sequence[Tensor]:  # fmt: skip
+    ) -> Sequence[Tensor]:
         """Write or add to ``grad_x``, and return the gradients of ``atts``."""
 
     def pair_scores(
-        self, rows: Rows, key: Tensor, query: Tensor, att: Tensor, slope: float | None, out: Tensor
+        self,
+        *,
+        rows: Rows,
+        key: Tensor,
+        query: Tensor,
+        att: Tensor,
+        kind: int,
+        negative_slope: float,
+        out: Tensor,
     ) -> None:
-        """By target, ``att . (key * query)``, or with a slope ``att . leaky(key + query)``."""
+        """By target, ``att . term(key, query)`` for one of the terms in pair_terms.py."""
 
     def softmax(
-        self, index: Index, source_score: Tensor | None, target_score: Tensor | None,
-        pair_score: Tensor | None, edge_score: Tensor | None, mask: Tensor | None, slope: float,
-        top_k: int | None, by_target: Tensor, by_source: Tensor | None,
-    ) -> None:  # fmt: skip
+        self,
+        *,
+        index: Index,
+        scores: Scores,
+        top_k: int | None,
+        by_target: Tensor,
+        by_source: Tensor | None,
+    ) -> None:
         """Attention weights of the live slots, in both orders.
 
-        ``pair_score`` is by target, and ``edge_score`` and ``mask`` are in the caller's order. In
-        ``by_source`` a weight is negated where its score was not positive, so that backward needs
-        no scores, masks or thresholds.
+        In ``by_source`` a weight is negated where the LeakyReLU's input was not positive, so that
+        backward needs no scores or thresholds.
         """
 
     def softmax_backward(
-        self, index: Index, by_source: Tensor, grad: Tensor, slope: float, grad_source: Tensor,
-        grad_target: Tensor, keep: bool, grad_log_weight: Tensor | None,
-    ) -> None:  # fmt: skip
-        """Gradients of the node scores from ``grad``, that of the weights, in source order.
-
-        With ``keep``, ``grad`` is overwritten with the gradient of each slot's own score.
-        """
+        self,
+        *,
+        index: Index,
+        by_source: Tensor,
+        grad: Tensor,
+        negative_slope: float,
+        out: ScoreGradients,
+    ) -> None:
+        """Gradients of the scores from ``grad``, that of the weights by source."""
 
     def hop(
-        self, rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor,
-        out: Tensor, carry: float, restart: float, gain: Tensor | None, mask: Mask,
-        gate: Gate | None = None,
-    ) -> None:  # fmt: skip
-        """``out = carry * mask(weights) @ state + restart * gain * value``.
-
-        Without ``weights`` each is 1 and there is one head. Without ``gain`` it is 1.
-        """
+        self,
+        *,
+        rows: Rows,
+        slot: Tensor,
+        weights: Tensor | None,
+        state: Tensor,
+        value: Tensor,
+        out: Tensor,
+        step: Step = SUM,
+        mask: Mask = KEEP_ALL,
+        pair: PairMessage = UNCHANGED,
+    ) -> None:
+        """One ``step``, with ``mask`` on the weights. Without ``weights`` each is 1."""
 
     def hop_backward(
-        self, rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,
-        grad_state: Tensor | None, grad_value: Tensor, value_started: bool,
-        grad_weights: Tensor | None, weights_started: bool, carry: float, restart: float,
-        gain: Tensor | None, mask: Mask,
-    ) -> None:  # fmt: skip
+        self,
+        *,
+        rows: Rows,
+        weights: Tensor,
+        signed: bool,
+        state: Tensor,
+        grad: Tensor,
+        out: HopGradients,
+        step: Step,
+        mask: Mask,
+    ) -> None:
         """All gradients of one hop, in one sweep over the outgoing rows.
 
-        A gradient that has ``started`` is added to. Without ``grad_state``, the state is the value
-        and its gradient joins ``grad_value``.
+        ``signed`` weights carry the softmax's sign bit, which is not part of their value.
         """
 
-    def drop(self, x: Tensor, out: Tensor, mask: Mask) -> None:
+    def drop(self, *, x: Tensor, out: Tensor, mask: Mask) -> None:
         """Dropout, where ``out`` may be ``x``."""
 
-    def move_rows(self, x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor | None) -> None:
-        """``out[out_row] = x[x_row]``, for two permutations. None is the identity."""
+    def move_rows(
+        self, *, x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor | None = None
+    ) -> None:
+        """``out[out_row] = x[x_row]``. None is the identity."""
 
     def column_dots(self, a: Tensor, b: Tensor) -> Tensor:
         """``(a * b).sum(0)`` in the compute dtype, with the same bits on every run."""

@@ -1,5 +1,5 @@
 """Edge attention and diffusion as functions."""
 
-from pyg_magna.ops.diffuse import diffuse
+from pyg_magna.ops.functional import attention, diffuse
 
-__all__ = ["diffuse"]
+__all__ = ["attention", "diffuse"]

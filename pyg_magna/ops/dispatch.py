@@ -1,4 +1,4 @@
-"""Choosing between the fused kernels and the reference path."""
+"""Choosing between the fused kernels and the reference implementation."""
 
 import threading
 from collections.abc import Iterator
@@ -8,11 +8,13 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.autograd import forward_ad
 from torch_geometric.typing import Adj
 
+from pyg_magna import _compat
 from pyg_magna.graph.adjacency import check_endpoints, endpoints, index_tensors
+from pyg_magna.graph.cache import is_capturing
 from pyg_magna.kernels.precision import STORAGE_DTYPES
+from pyg_magna.ops.recomputation import as_in_forward
 
 
 def _has_triton() -> bool:
@@ -42,7 +44,8 @@ def backend(name: Literal["auto", "fused", "reference"]) -> Iterator[None]:
     Args:
         name: ``"auto"`` uses the fused kernels wherever they give the definition's result,
             ``"fused"`` raises a :class:`RuntimeError` with the reason where they would not, and
-            ``"reference"`` always runs the plain PyG definition.
+            ``"reference"`` always runs the reference implementation. A checkpoint is
+            recomputed as its forward pass ran, whatever the choice is by then.
     """
     if name not in ("auto", "fused", "reference"):
         raise ValueError(f"'name' must be 'auto', 'fused' or 'reference' (got {name!r})")
@@ -55,17 +58,16 @@ def backend(name: Literal["auto", "fused", "reference"]) -> Iterator[None]:
 
 def is_recording() -> bool:
     """Whether the call is being written down as a program that must run without this package."""
-    # In torch 2.8, `is_exporting()` is also true under torch.compile.
-    return torch.compiler._is_exporting_flag or torch.jit.is_tracing()
+    return _compat.is_exporting() or torch.jit.is_tracing()
 
 
 def obstacle(x: Tensor) -> str | None:
     """Why no kernel can run on ``x`` now, if there is a reason."""
     if is_recording():
         return "the model is being exported or traced"
-    if torch._C._are_functorch_transforms_active():
+    if _compat.in_func_transform():
         return "a torch.func transform is active"
-    if forward_ad._current_level >= 0:
+    if _compat.in_forward_ad():
         return "forward-mode differentiation is active"
     if x.dtype not in STORAGE_DTYPES:
         return f"there are no kernels for {x.dtype}"
@@ -76,25 +78,26 @@ def obstacle(x: Tensor) -> str | None:
 
 def kernels_allowed(x: Tensor) -> bool:
     """For shortcuts that are free to stand aside even under ``backend("fused")``."""
-    return _choice.name != "reference" and obstacle(x) is None
+    return as_in_forward("shortcuts", lambda: _choice.name != "reference") and obstacle(x) is None
 
 
-def use_fused(x: Tensor, reason: str | None = None) -> bool:
-    """Whether to run the kernels on ``x``, given the caller's own ``reason`` against, if any."""
-    if _choice.name == "reference":
-        return False
-    reason = reason or obstacle(x)
-    if reason is not None and _choice.name == "fused":
-        raise RuntimeError(f"The fused backend cannot run this call: {reason}")
-    return reason is None
+def use_fused(x: Tensor, reason: str | None = None, layer: torch.nn.Module | None = None) -> bool:
+    """Whether to run the kernels on ``x``, given the ``layer``'s own ``reason`` against, if any."""
+    general = obstacle(x)
+
+    def choose() -> bool:
+        if _choice.name == "fused" and (reason or general):
+            raise RuntimeError(f"The fused backend cannot run this call: {reason or general}")
+        return _choice.name != "reference" and not (reason or general)
+
+    return as_in_forward(layer, choose) and general is None
 
 
 def can_read_values(tensor: Tensor) -> bool:
     """Whether a check may look at the contents of ``tensor`` now."""
-    traced = torch.compiler.is_compiling() or is_recording()
-    capturing = tensor.is_cuda and not traced and torch.cuda.is_current_stream_capturing()
-    batched = not traced and torch._C._functorch.is_batchedtensor(tensor)
-    return not (traced or capturing or batched or tensor.is_meta)
+    if torch.compiler.is_compiling() or is_recording() or _compat.may_be_in_dispatch_mode():
+        return False
+    return _compat.are_ordinary([tensor]) and not (is_capturing(tensor) or tensor.is_meta)
 
 
 def check_reference_edges(adj: Adj, num_sources: int, num_targets: int) -> None:

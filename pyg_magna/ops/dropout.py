@@ -1,15 +1,16 @@
 """Feature dropout. torch's draws one random number at a time on the CPU, and stores the mask."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_magna.kernels.masks import draw_keys, make_mask
+from pyg_magna.kernels.masks import draw_seeds, make_mask
 from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops.dispatch import kernels_allowed
-from pyg_magna.ops.library import Operator
+from pyg_magna.ops.library import Differentiable, Gradients
 
 
 def dropout(x: Tensor, p: float, training: bool) -> Tensor:
@@ -22,20 +23,26 @@ def dropout(x: Tensor, p: float, training: bool) -> Tensor:
         return torch.sparse_csr_tensor(*parts, x.shape, check_invariants=False)
     if not (0 < p < 1 and x.is_cpu and kernels_allowed(x)):
         return F.dropout(x, p)
-    return _call(x, draw_keys(1, x.device), float(p))
+    return _dropout.output(_Arguments(x, seeds=draw_seeds(1, x.device), p=float(p)))
 
 
-def _drop(x: Tensor, keys: Tensor, p: float) -> Tensor:
-    kernels = kernels_for(x)
+class _Arguments(NamedTuple):
+    x: Tensor
+    seeds: Tensor
+    p: float
+
+
+def _forward(arguments: _Arguments) -> Tensor:
+    x, kernels = arguments.x, kernels_for(arguments.x)
     out = kernels.empty(x.shape, x.dtype, x)
-    kernels.drop(x.contiguous(), out, make_mask(p, keys, 0))
+    kernels.drop(x=x.contiguous(), out=out, mask=make_mask(arguments.p, arguments.seeds, row=0))
     return out
 
 
-_call: Callable = Operator(
-    "dropout",
-    "(Tensor x, Tensor keys, float p) -> Tensor",
-    1,
-    _drop,
-    lambda x, *_: x.new_empty(x.shape),
-).differentiable(lambda ctx, grad: [_call(grad, *ctx.rest)])
+def _backward(arguments: _Arguments, grad: Tensor, needs: Sequence[bool]) -> Gradients:
+    return [_dropout.output(arguments._replace(x=grad))]
+
+
+_dropout: Differentiable[_Arguments, Tensor] = Differentiable(
+    "dropout", run=_forward, fake=lambda given: given.x.new_empty(given.x.shape), backward=_backward
+)

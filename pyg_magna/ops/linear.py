@@ -3,13 +3,18 @@
 from collections.abc import Sequence
 from functools import cache
 from importlib import import_module
-from typing import Any
+from types import ModuleType
+from typing import TypeVar, cast
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from pyg_magna.ops.library import are_plain, direct_apply
+from pyg_magna import _compat
+from pyg_magna.ops.library import Context
+from pyg_magna.ops.recomputation import as_in_forward
+
+_Item = TypeVar("_Item")
 
 _LEAST_PRODUCTS = 1 << 19  # Fewer take less time than a kernel's launch.
 _LEAST_ROWS = 96
@@ -17,7 +22,7 @@ _ROW_PRODUCTS = 256  # However narrow a row is, BLAS takes as long over it as ov
 
 
 @cache
-def _kernel() -> Any:
+def _kernel() -> ModuleType:
     return import_module("pyg_magna.kernels.cpu.product")
 
 
@@ -42,11 +47,26 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     )
 
 
-def linears(x: Tensor, *weights: Tensor) -> Sequence[Tensor]:
-    """``F.linear`` with each weight, for a matrix ``x`` of their width, type and device."""
-    if _pays(x, x.size(0), *weights[0].shape) and are_plain((x, *weights)):
-        return _apply(x, *weights)
-    return [F.linear(x, weight) for weight in weights]
+def linears(
+    x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None], internal: bool = False
+) -> Sequence[Tensor]:
+    """``F.linear`` with each weight and bias, for a matrix ``x`` of their width, type and device.
+
+    ``internal`` results never reach the user.
+    """
+    tensors = x, *weights
+    if (
+        _compat.are_ordinary((*tensors, *biases))
+        and as_in_forward("products", lambda: not _is_watched(tensors))
+        and _pays(x, x.size(0), *weights[0].shape)
+    ):
+        return _apply(internal, *tensors, *biases)
+    return [F.linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)]
+
+
+def _is_watched(tensors: Sequence[Tensor]) -> bool:
+    """A mode must see each product, which it may count or replace."""
+    return _compat.may_be_in_dispatch_mode() or torch.overrides.has_torch_function(tensors)
 
 
 class _Linears(torch.autograd.Function):
@@ -54,26 +74,41 @@ class _Linears(torch.autograd.Function):
 
     @staticmethod
     @torch.compiler.disable
-    def forward(ctx: Any, x: Tensor, *weights: Tensor) -> tuple[Tensor, ...]:
+    def forward(ctx: Context, internal: bool, x: Tensor, *parameters: Tensor) -> tuple[Tensor, ...]:
+        weights, biases = _halves(parameters)
         ctx.save_for_backward(x, *weights)
-        return tuple([_kernel().product(x, weight.T) for weight in weights])
+        outs = [_kernel().product(x, weight.T, internal=internal) for weight in weights]
+        return tuple(
+            [out if b is None else out.add_(b) for out, b in zip(outs, biases, strict=True)]
+        )
 
     @staticmethod
     @torch.compiler.disable
-    def backward(ctx: Any, *grads: Tensor) -> tuple[Tensor | None, ...]:
-        (x, *weights), (x_needs, *needs) = ctx.saved_tensors, ctx.needs_input_grad
-        plain = not torch.is_grad_enabled() and are_plain(grads)
-        product = _kernel().product if plain else _torch_product
+    def backward(ctx: Context, *grads: Tensor) -> tuple[Tensor | None, ...]:
+        x, *weights = saved = cast(tuple[Tensor, ...], ctx.saved_tensors)
+        _, x_needs_grad, *needs = ctx.needs_input_grad
+        weight_needs, bias_needs = _halves(needs)
+        direct = not (torch.is_grad_enabled() or _compat.may_be_in_dispatch_mode())
+        direct = direct and _compat.are_ordinary(saved + grads)
+        product = _kernel().product if direct else _torch_product
         grad_x, grad_weights = None, []
-        for grad, weight, need in zip(grads, weights, needs, strict=True):
+        for grad, weight, need in zip(grads, weights, weight_needs, strict=True):
             grad_weights.append(product(grad.T, x) if need else None)
-            if x_needs:
+            if x_needs_grad:
                 grad_x = product(grad, weight, grad_x)
-        return grad_x, *grad_weights
+        grad_biases = [
+            grad.sum(0) if need else None for grad, need in zip(grads, bias_needs, strict=True)
+        ]
+        return None, grad_x, *grad_weights, *grad_biases
+
+
+def _halves(items: Sequence[_Item]) -> tuple[Sequence[_Item], Sequence[_Item]]:
+    """Those for the weights, and those for the biases."""
+    return items[: len(items) // 2], items[len(items) // 2 :]
 
 
 def _torch_product(a: Tensor, b: Tensor, total: Tensor | None = None) -> Tensor:
     return a @ b if total is None else total.addmm(a, b)
 
 
-_apply = direct_apply(_Linears)
+_apply = _compat.direct_apply(_Linears)

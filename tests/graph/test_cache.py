@@ -6,7 +6,7 @@ import pytest
 import torch
 from torch_geometric import EdgeIndex
 
-from pyg_magna.graph import build, cache, prepare
+from pyg_magna.graph import build, cache, endpoints, prepare, prepared
 from pyg_magna.nn import GATConv, MAGNAConv
 from tests.support import assert_close, awkward_graph, features
 
@@ -75,11 +75,55 @@ def test_the_cache_is_bounded(monkeypatch):
 
 
 def test_growing_windows_of_one_tensor_do_not_pile_up(monkeypatch):
-    monkeypatch.setattr(cache, "SLICE_BYTES", 0)
+    monkeypatch.setattr(cache, "LEAST_BYTES", 0)
+    monkeypatch.setattr(cache, "_entries", {})
     edge_index = awkward_graph(edges=2000)
     graphs = [weakref.ref(prepare(edge_index[:, :end], 12, 12).data) for end in range(1900, 2000)]
     alive = [ref().nbytes for ref in graphs if ref() is not None]
-    assert graphs[-1]() is not None and sum(alive) <= cache.SLICE_MULTIPLE * edge_index.nbytes
+    assert graphs[-1]() is not None and sum(alive) <= cache.BYTES_PER_EDGE * 2000
+
+
+def test_few_edges_among_many_nodes_do_not_pile_up(monkeypatch):
+    monkeypatch.setattr(cache, "LEAST_BYTES", 1 << 20)
+    monkeypatch.setattr(cache, "_entries", {})
+    snapshots = [awkward_graph() for _ in range(20)]
+    graphs = [weakref.ref(prepare(edges, 10_000, 10_000, "add").data) for edges in snapshots]
+    assert [ref() is not None for ref in graphs] == [False] * 16 + [True] * 4
+
+
+def sharing_memory(edge_index):
+    """Each form of graph, over this very memory."""
+    rows = torch.arange(13, device=edge_index.device)
+    ones = torch.ones(12, device=edge_index.device)
+    yield edge_index
+    yield EdgeIndex(edge_index, sparse_size=(12, 12))
+    yield torch.sparse_coo_tensor(edge_index, ones, (12, 12), check_invariants=False)
+    yield torch.sparse_csr_tensor(rows, edge_index[0], ones, (12, 12), check_invariants=False)
+
+
+@pytest.mark.parametrize("as_on_a_gpu", [False, True])
+def test_a_write_that_torch_does_not_count_is_noticed(as_on_a_gpu, device, monkeypatch):
+    if as_on_a_gpu:
+        monkeypatch.setattr(prepared, "is_scheduled", lambda tensor: True)
+    edge_index = torch.randint(11, (2, 12), device=device)
+    for adj in sharing_memory(edge_index):
+        before = prepare(adj, 12, 12)
+        assert prepare(adj, 12, 12) is before
+        edge_index.data.add_(1).remainder_(12)
+        expected = prepare(torch.stack(endpoints(adj)), 12, 12).data
+        assert torch.equal(prepare(adj, 12, 12).data, expected)
+        assert not torch.equal(before.data, expected)
+
+
+def test_a_captured_step_checks_its_edges(monkeypatch):
+    monkeypatch.setattr(prepared, "is_scheduled", lambda tensor: True)
+    graph = prepare(edge_index := awkward_graph(), 12, 12)
+    monkeypatch.setattr(cache, "is_capturing", lambda tensor: True)
+    assert prepare(edge_index, 12, 12) is graph
+    with pytest.raises(RuntimeError, match="before capturing"):
+        prepare(edge_index.clone(), 12, 12)
+    with pytest.raises(RuntimeError, match="changed after"):
+        prepare(edge_index.fill_(0), 12, 12)
 
 
 def test_the_cache_is_not_pickled():

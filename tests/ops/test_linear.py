@@ -13,7 +13,7 @@ from tests.support import assert_close, assert_same_function, features
 
 
 def ours(x, weight):
-    return linear.linears(x, weight)[0]
+    return linear.linears(x, [weight], [None])[0]
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +29,7 @@ def test_products_and_gradients(rows, terms, width):
     inputs = {name: features(*shape, dtype=torch.float) for name, shape in shapes.items()}
     x, *weights = inputs.values()
     expected = F.linear(x.double(), torch.cat(weights).double())
-    assert_same_function(torch.cat(linear.linears(x, *weights), 1), expected, inputs)
+    assert_same_function(torch.cat(linear.linears(x, weights, [None, None]), 1), expected, inputs)
 
 
 def test_strided_factors_and_an_expanded_gradient():

@@ -4,21 +4,31 @@ import pytest
 import torch
 from torch.autograd import gradcheck, gradgradcheck
 from torch.utils._python_dispatch import TorchDispatchMode
+from torch_geometric.utils import softmax
 
 from pyg_magna import backend, ops
 from pyg_magna.graph import prepare
+from pyg_magna.kernels.pair_terms import PAIR_TERMS
 from pyg_magna.nn import MAGNA, MAGNAConv, RMAGNAConv
 from pyg_magna.ops.feature_scores import feature_scores
-from pyg_magna.ops.propagate import propagate_with_attention
-from pyg_magna.ops.propagate.arguments import Operands, Problem, Settings
+from pyg_magna.ops.propagate import propagate, propagate_with_attention
+from pyg_magna.ops.propagate.arguments import Arguments, Operands, Settings
+from pyg_magna.ops.propagate.operator import operator
 from pyg_magna.ops.propagate.reference import reference_propagate
 from tests import oracle
 from tests.support import assert_same_function, awkward_graph, features, hub_graph
 
 EVERYTHING = Settings(
-    3, torch.double, [0.9, 0.3, 0.0, 0.1], 0.8, use_tanh=True, negative_slope=0.2, top_k=3, dropout=0.3,
+    3,
+    torch.double,
+    [0.9, 0.3, 0.0, 0.1],
+    0.8,
+    use_tanh=True,
+    negative_slope=0.2,
+    top_k=3,
+    dropout=0.3,
     hop_dropout=0.2,
-)  # fmt: skip
+)
 
 
 each_score = pytest.mark.parametrize("pair", ["", "sum", "product"])
@@ -49,15 +59,74 @@ def test_first_and_second_derivatives(pair, device):
 
 @pytest.mark.parametrize("make_graph", [awkward_graph, hub_graph])
 @each_score
-def test_kernels_and_plain_version_share_their_masks(pair, make_graph, device):
+def test_kernels_and_torch_share_their_masks(pair, make_graph, device):
     graph = prepare(make_graph(device=device), 12, 12, "replace")
     operands = operands_for(graph, device, pair)
-    keys = torch.randint(-(2**31), 2**31 - 1, (8, 2), dtype=torch.int32, device=device)
-    problem = Problem(operands, EVERYTHING._replace(pair=pair), graph, keys)
-    out, by_source, _ = torch.ops.pyg_magna.propagate(*problem.flatten(), True)
-    expected = reference_propagate(problem, by_source)
+    seeds = torch.randint(-(2**31), 2**31 - 1, (8, 2), dtype=torch.int32, device=device)
+    arguments = Arguments(operands, EVERYTHING._replace(pair=pair), graph, seeds, True)
+    out = operator.output(arguments)
+    with torch.no_grad():
+        by_source = operator(arguments).by_source
+    expected = reference_propagate(arguments, by_source)
     named = {name: x for name, x in operands._asdict().items() if x is not None}
     assert_same_function(out, expected, named)
+
+
+@pytest.mark.parametrize("pair", PAIR_TERMS)
+def test_a_pair_term_needs_no_degree(pair, device, monkeypatch):
+    graph = prepare(awkward_graph(device=device), 12, 12, "replace")
+    operands, settings = operands_for(graph, device, pair), EVERYTHING._replace(pair=pair)
+
+    def gradient():
+        torch.manual_seed(1)
+        return torch.autograd.grad(
+            propagate(graph, operands, settings).sin().sum(), operands.att_src
+        )
+
+    expected = gradient()
+    monkeypatch.setitem(PAIR_TERMS, pair, PAIR_TERMS[pair]._replace(degree=None))
+    torch.testing.assert_close(gradient(), expected)
+
+
+@pytest.mark.parametrize("K, alpha", [(0, 0.2), (1, 0.0), (4, 0.15)])
+def test_attention(K, alpha, device, path):
+    edge_index = awkward_graph(device=device)
+    value, score = features(12, 3, 5, device=device), features(46, 3, device=device)
+    matrix = oracle.attention_matrix(edge_index.T.tolist(), score.cpu(), 12, 12)
+    expected = oracle.power_series(matrix, value.cpu(), oracle.pagerank_theta(K, alpha))
+    out = ops.attention(value, edge_index, score, K=K, alpha=alpha)
+    assert_same_function(out, expected, {"value": value, "score": score})
+
+
+def test_attention_returns_the_weights_that_it_used(device, path):
+    edge_index = awkward_graph(device=device)
+    value, score = features(12, 3, 5, device=device), features(46, 3, device=device)
+    out, weights = ops.attention(value, edge_index, score, return_attention_weights=True)
+    torch.testing.assert_close(weights, softmax(score, edge_index[1]))
+    torch.testing.assert_close(
+        torch.autograd.grad(out.sum(), weights)[0], value.sum(2)[edge_index[0]]
+    )
+
+
+def test_attention_dropout_keeps_the_mean(device, path):
+    loops = torch.arange(400, device=device).expand(2, -1)
+    value = torch.ones(400, 3, 5, dtype=torch.double, device=device)
+    out = ops.attention(value, loops, value[..., 0], dropout=0.5)
+    assert out.unique().tolist() == [0, 2] and out.mean().item() == pytest.approx(1, abs=0.1)
+
+
+@pytest.mark.parametrize(
+    "name, value",
+    [("K", 10**6), ("dropout", 2), ("value", torch.ones(12, 2)), ("score", torch.ones(46))],
+)
+def test_attention_names_bad_input(name, value):
+    given = {
+        "value": torch.ones(12, 2, 3),
+        "edge_index": awkward_graph(),
+        "score": torch.ones(46, 2),
+    }
+    with pytest.raises(ValueError, match=f"'{name}'"):
+        ops.attention(**given | {name: value})
 
 
 @pytest.mark.parametrize("K, alpha", [(0, 0.2), (1, 0.0), (4, 0.15), (2, 1.0)])
@@ -116,7 +185,6 @@ def test_opcheck_every_operator(device):
         conv(x, edge_index, features(46, 2, device=device)).sum().backward()
         relational(x, edge_index, edge_index[0] % 3).sum().backward()
         MAGNA(4, 15, 1, heads=3, K=1, dropout=0.5).to(device).double()(x, edge_index)
-        torch.ops.pyg_magna.prepare_graph(edge_index, 12, 12, 58, "replace")
     assert len(calls) >= 9
     for op, args in calls.items():
         trains = "backward" not in op.name()
@@ -127,3 +195,5 @@ def test_opcheck_every_operator(device):
             for arg in args
         ]
         torch.library.opcheck(op, args)
+        # A CUDA graph must not replay an operator that reads a prepared graph's counts on the host.
+        assert (torch.Tag.cudagraph_unsafe in op.tags) == ("dropout" not in op.name())

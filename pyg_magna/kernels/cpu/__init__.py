@@ -3,7 +3,7 @@
 from pyg_magna.kernels.cpu.elementwise import column_dots, drop, move_rows
 from pyg_magna.kernels.cpu.hop import hop, hop_backward
 from pyg_magna.kernels.cpu.pairs import pair_scores
-from pyg_magna.kernels.cpu.runtime.memory import empty
+from pyg_magna.kernels.cpu.runtime.memory import empty, scratch
 from pyg_magna.kernels.cpu.scores import scores, scores_backward
 from pyg_magna.kernels.cpu.softmax import softmax, softmax_backward
 
@@ -15,6 +15,7 @@ __all__ = [
     "hop_backward",
     "move_rows",
     "pair_scores",
+    "scratch",
     "scores",
     "scores_backward",
     "softmax",

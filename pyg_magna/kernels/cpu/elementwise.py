@@ -3,13 +3,22 @@
 import torch
 from torch import Tensor
 
-from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Tile, Vector
-from pyg_magna.kernels.cpu.runtime.memory import empty
-from pyg_magna.kernels.cpu.simd.access import load, prefetch, store
+from pyg_magna.kernels.cpu.runtime.launch import Kernel, Pointer, Vector
+from pyg_magna.kernels.cpu.runtime.memory import empty, scratch
+from pyg_magna.kernels.cpu.simd.access import item, load, prefetch, store
 from pyg_magna.kernels.cpu.simd.lanes import fill, inline, lane_numbers, where
-from pyg_magna.kernels.cpu.simd.tiles import FLAT, column_spans, flat_tiles
+from pyg_magna.kernels.cpu.simd.tiles import (
+    FLAT,
+    Flat,
+    Span,
+    Tile,
+    column_spans,
+    flat_tiles,
+    tile_channels,
+)
 from pyg_magna.kernels.masks import Mask, random_bits
 from pyg_magna.kernels.precision import compute_dtype
+from pyg_magna.kernels.protocol import Constant
 
 _random_bits = inline(random_bits)
 _AHEAD = 32
@@ -17,57 +26,73 @@ BLOCK = 128  # Rows per partial sum over all rows.
 
 
 @inline
-def dropped(value: Vector, position: int, keys: Pointer, key: int, threshold: int) -> Vector:
-    """``value`` with the dropped lanes at zero; ``position`` numbers its first lane."""
-    bits = _random_bits(lane_numbers(value) + position, keys[2 * key], keys[2 * key + 1])
-    return value * where(bits >= threshold, fill(value, 1), 0)  # A product keeps NaN visible.
+def dropped(value: Vector, position: int, mask: Mask) -> Vector:
+    """``value`` with the dropped lanes at zero, unscaled. ``position`` numbers its first lane."""
+    if mask.seeds is None:
+        return value
+    first, second = item(mask.seeds, 2 * mask.row), item(mask.seeds, 2 * mask.row + 1)
+    bits = _random_bits(lane_numbers(value) + position, first, second)
+    return value * where(bits >= mask.threshold, fill(value, 1), 0)  # A product keeps NaN visible.
 
 
 @Kernel
 def _drop(
-    start: int, stop: int, tile: Vector, one: Vector, size: int, x: Pointer, out: Pointer,
-    scale: float, keys: Pointer, key: int, threshold: int,
-) -> None:  # fmt: skip
+    start: int, stop: int, flat: Flat, size: int, x: Pointer, out: Pointer, mask: Mask
+) -> None:
     for at in range(start * FLAT, stop * FLAT, FLAT):
         if at + FLAT <= size:
-            store(out, at, dropped(load(tile, x, at), at, keys, key, threshold) * scale)
+            store(out, at, dropped(load(flat.many, x, at), at, mask) * mask.scale)
         else:
             for last in range(at, size):
-                store(out, last, dropped(load(one, x, last), last, keys, key, threshold) * scale)
+                store(out, last, dropped(load(flat.one, x, last), last, mask) * mask.scale)
 
 
-def drop(x: Tensor, out: Tensor, mask: Mask) -> None:
-    dtype, size = compute_dtype(x.dtype), x.numel()
-    _drop(-(-size // FLAT), size, *flat_tiles(dtype), size, x, out, *mask)
+def drop(*, x: Tensor, out: Tensor, mask: Mask) -> None:
+    flat, size = flat_tiles(compute_dtype(x.dtype)), x.numel()
+    _drop(items=-(-size // FLAT), work=size, flat=flat, size=size, x=x, out=out, mask=mask)
 
 
 @Kernel
 def _move_rows(
-    start: int, stop: int, tile: Vector, heads: Constant, x: Pointer, x_row: Pointer, out: Pointer,
+    start: int,
+    stop: int,
+    tile: Tile,
+    width: Constant,
+    x: Pointer,
+    x_row: Pointer,
+    out: Pointer,
     out_row: Pointer,
-) -> None:  # fmt: skip
-    for item in range(start, stop):
-        prefetch(tile, x, x_row[min(item + _AHEAD, stop - 1)] * heads)
-        row = item
+) -> None:
+    for k in range(start, stop):
+        prefetch(tile, x, x_row[min(k + _AHEAD, stop - 1)] * width)
+        row = k
         if out_row is not None:
-            row = out_row[item]
-            prefetch(tile, out, out_row[min(item + _AHEAD, stop - 1)] * heads)
-        store(out, row * heads, load(tile, x, x_row[item] * heads))
+            row = out_row[k]
+            prefetch(tile, out, out_row[min(k + _AHEAD, stop - 1)] * width)
+        store(out, row * width, load(tile, x, x_row[k] * width))
 
 
-def move_rows(x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor | None) -> None:
-    rows, heads = out.shape
-    tile = Tile(compute_dtype(out.dtype), heads)
-    _move_rows(rows, 8 * out.numel(), tile, heads, x, x_row, out, out_row)
+def move_rows(*, x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor | None = None) -> None:
+    rows, width = out.shape
+    _move_rows(
+        items=rows,
+        work=8 * out.numel(),
+        tile=Tile(compute_dtype(out.dtype), width),
+        width=width,
+        x=x,
+        x_row=x_row,
+        out=out,
+        out_row=out_row,
+    )
 
 
 @Kernel
 def _block_dots(
-    start: int, stop: int, tile: Vector, c0: Constant, c1: Constant, dc: Constant, rows: int,
-    width: Constant, a: Pointer, b: Pointer, out: Pointer,
-) -> None:  # fmt: skip
+    start: int, stop: int, span: Span, rows: int, a: Pointer, b: Pointer, out: Pointer
+) -> None:
+    tile, width = span.tile, span.channels
     for block in range(start, stop):
-        for c in range(c0, c1, dc):
+        for c in tile_channels(span):
             total = fill(tile, 0)
             for row in range(block * BLOCK, min((block + 1) * BLOCK, rows)):
                 total += load(tile, a, row * width + c) * load(tile, b, row * width + c)
@@ -84,18 +109,25 @@ def _sum_down(tile: Vector, x: Pointer, at: int, blocks: int, step: int) -> Vect
 
 @Kernel
 def _sum_blocks(
-    start: int, stop: int, tile: Vector, one: Vector, size: int, partial: Pointer, first: int,
-    blocks: int, step: int, out: Pointer,
-) -> None:  # fmt: skip
+    start: int,
+    stop: int,
+    flat: Flat,
+    size: int,
+    partial: Pointer,
+    first: int,
+    blocks: int,
+    step: int,
+    out: Pointer,
+) -> None:
     for at in range(start * FLAT, stop * FLAT, FLAT):
         if at + FLAT <= size:
-            store(out, at, _sum_down(tile, partial, first + at, blocks, step))
+            store(out, at, _sum_down(flat.many, partial, first + at, blocks, step))
         else:
             for last in range(at, size):
-                store(out, last, _sum_down(one, partial, first + last, blocks, step))
+                store(out, last, _sum_down(flat.one, partial, first + last, blocks, step))
 
 
-def sum_blocks(partial: Tensor, which: int) -> Tensor:
+def sum_blocks(partial: Tensor, which: int = 0) -> Tensor:
     """``partial[:, which].sum(0)`` in an order that, unlike torch's, ignores the thread count."""
     (blocks, count, *shape), dtype = partial.shape, partial.dtype
     if blocks == 1:
@@ -103,15 +135,23 @@ def sum_blocks(partial: Tensor, which: int) -> Tensor:
     out = empty(shape, dtype, partial)
     size = out.numel()
     _sum_blocks(
-        -(-size // FLAT), blocks * size, *flat_tiles(dtype), size, partial, which * size, blocks,
-        count * size, out,
-    )  # fmt: skip
+        items=-(-size // FLAT),
+        work=blocks * size,
+        flat=flat_tiles(dtype),
+        size=size,
+        partial=partial,
+        first=which * size,
+        blocks=blocks,
+        step=count * size,
+        out=out,
+    )
     return out
 
 
 def column_dots(a: Tensor, b: Tensor) -> Tensor:
     rows, width = a.shape
-    partial = a.new_empty(-(-rows // BLOCK), 1, width, dtype=compute_dtype(a.dtype))
+    blocks = -(-rows // BLOCK)
+    partial = scratch((blocks, 1, width), compute_dtype(a.dtype), a)
     for span in column_spans(partial.dtype, width):
-        _block_dots(len(partial), a.numel(), *span, rows, width, a, b, partial)
-    return sum_blocks(partial, 0)
+        _block_dots(items=blocks, work=a.numel(), span=span, rows=rows, a=a, b=b, out=partial)
+    return sum_blocks(partial)

@@ -4,23 +4,24 @@ from torch import Tensor
 
 from pyg_magna.graph import Rows
 from pyg_magna.kernels.cpu.elementwise import dropped
-from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Vector
-from pyg_magna.kernels.cpu.simd.access import load, prefetch, reach_within, store
+from pyg_magna.kernels.cpu.pair_terms import derivative, term
+from pyg_magna.kernels.cpu.runtime.launch import Kernel, Pointer, Vector
+from pyg_magna.kernels.cpu.simd.access import item, load, prefetch, reach_within, store
 from pyg_magna.kernels.cpu.simd.functions import magnitude
-from pyg_magna.kernels.cpu.simd.lanes import fill, head_sums, inline, keep_rolled, spread, where
-from pyg_magna.kernels.cpu.simd.tiles import spans
-from pyg_magna.kernels.masks import Mask
+from pyg_magna.kernels.cpu.simd.lanes import broadcast, fill, head_sums, inline, keep_rolled
+from pyg_magna.kernels.cpu.simd.tiles import Span, spans, tile_channels, tile_heads
+from pyg_magna.kernels.masks import KEEP_ALL, Mask
 from pyg_magna.kernels.precision import compute_dtype
-from pyg_magna.kernels.protocol import Gate
+from pyg_magna.kernels.protocol import SUM, UNCHANGED, Constant, HopGradients, PairMessage, Step
 
 _BLOCK = 512  # Edges per partial sum: one running sum would drift on a hub.
 # Prefetching pays even on small graphs, where half the rows are in another core's cache.
 _BYTES_AHEAD = 12 << 10
 
 
-def lookahead(gathered: Tensor, lanes: int) -> int:
+def lookahead(gathered: Tensor, span: Span) -> int:
     """How many edges ahead to prefetch. For tiny rows the processor looks far enough by itself."""
-    size = lanes * gathered.element_size()
+    size = span.head_step * span.channel_step * gathered.element_size()
     return min(64, _BYTES_AHEAD // size) if size > 8 else 0
 
 
@@ -31,93 +32,123 @@ def _add(sums: tuple, term: Vector, lanes: int) -> tuple:
 
 
 @inline
-def _share(tile: Vector, restart: float, gain: Pointer, column: int) -> Vector:
-    if gain is None:
-        return fill(tile, restart)
-    return load(tile, gain, column) * restart
+def _restarted(tile: Vector, step: Step, x: Pointer, at: int, column: int) -> Vector:
+    """``restart * gain * x``."""
+    gain = fill(tile, 1) if step.gain is None else load(tile, step.gain, column)
+    return load(tile, x, at) * (gain * step.restart)
+
+
+@inline
+def _pair_message(pair: PairMessage, own: Vector, message: Vector) -> Vector:
+    if pair.derivative:
+        return derivative(pair.kind, own, message, pair.negative_slope)
+    return term(pair.kind, own, message, fill(own, 1), pair.negative_slope)
 
 
 @Kernel
 def _hop(
-    start: int, stop: int, tile: Vector, per_head: Vector, h0: Constant, h1: Constant, dh: Constant,
-    c0: Constant, c1: Constant, dc: Constant, heads: Constant, channels: Constant, ahead: Constant,
-    last: int, ptr: Pointer, source: Pointer, slot: Pointer, weights: Pointer, state: Pointer,
-    value: Pointer, out: Pointer, carry: float, restart: float, gain: Pointer, scale: float,
-    keys: Pointer, key: int, threshold: int, gate: Pointer, slope: float,
-) -> None:  # fmt: skip
-    stride = heads * channels
-    restarts = restart != 0
+    start: int,
+    stop: int,
+    span: Span,
+    ahead: Constant,
+    rows: Rows,
+    slot: Pointer,
+    weights: Pointer,
+    state: Pointer,
+    value: Pointer,
+    out: Pointer,
+    step: Step,
+    mask: Mask,
+    pair: PairMessage,
+) -> None:
+    tile, heads, stride = span.tile, span.heads, span.heads * span.channels
+    source, last = rows.neighbour, rows.ptr[rows.size] - 1
     for row in range(start, stop):
-        end = ptr[row + 1]
+        end = item(rows.ptr, row + 1)
         reach = reach_within(ahead, end, last)
-        for h in range(h0, h1, dh):
-            for c in range(c0, c1, dc):
-                column = h * channels + c
-                total = own = fill(tile, 0)
-                if gate is not None:
-                    own = load(tile, gate, row * stride + column)
-                for begin in range(ptr[row], end, _BLOCK):
+        for h in tile_heads(span):
+            for c in tile_channels(span):
+                column = h * span.channels + c
+                at = row * stride + column
+                total, own = fill(tile, 0), load(tile, pair.own, at)
+                for begin in range(rows.ptr[row], end, _BLOCK):
                     block = fill(tile, 0), fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
                         keep_rolled()
                         if ahead:
                             prefetch(tile, state, source[e + reach] * stride + column)
                         message = load(tile, state, source[e] * stride + column)
-                        if gate is not None:
-                            message = where(own + message > 0, fill(tile, 1), slope)
+                        if pair.own is not None:
+                            message = _pair_message(pair, own, message)
                         if weights is not None:
-                            weight = load(per_head, weights, e * heads + h)
-                            if keys is not None:
-                                weight = dropped(weight, slot[e] * heads + h, keys, key, threshold)
-                            message *= spread(tile, weight)
-                        block = _add(block, message, dh * dc)
+                            weight = load(span.per_head, weights, e * heads + h)
+                            message *= broadcast(tile, dropped(weight, slot[e] * heads + h, mask))
+                        block = _add(block, message, span.head_step * span.channel_step)
                     total += block[0] + block[1]
-                total *= carry * scale
-                if restarts:
-                    total += load(tile, value, row * stride + column) * _share(
-                        tile, restart, gain, column
-                    )
-                store(out, row * stride + column, total)
+                total *= step.carry * mask.scale
+                if step.restart != 0:
+                    total += _restarted(tile, step, value, at, column)
+                store(out, at, total)
 
 
 def hop(
-    rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor, out: Tensor,
-    carry: float, restart: float, gain: Tensor | None, mask: Mask, gate: Gate | None = None,
-) -> None:  # fmt: skip
-    heads = 1 if weights is None else weights.size(1)
-    channels = out.size(1) // heads
-    slots = rows.neighbour.size(0)
-    for span in spans(compute_dtype(out.dtype), heads, channels):
+    *,
+    rows: Rows,
+    slot: Tensor,
+    weights: Tensor | None,
+    state: Tensor,
+    value: Tensor,
+    out: Tensor,
+    step: Step = SUM,
+    mask: Mask = KEEP_ALL,
+    pair: PairMessage = UNCHANGED,
+) -> None:
+    heads, width = 1 if weights is None else weights.size(1), out.size(1)
+    for span in spans(compute_dtype(out.dtype), heads, width // heads):
         _hop(
-            rows.size, (slots + rows.size) * heads * channels, *span, heads, channels,
-            lookahead(state, span.head_step * span.channel_step), slots - 1,
-            rows.ptr, rows.neighbour, slot, weights, state, value, out, carry, restart, gain, *mask,
-            *(gate or (None, 0.0)),
-        )  # fmt: skip
+            items=rows.size,
+            work=(rows.neighbour.size(0) + rows.size) * width,
+            span=span,
+            ahead=lookahead(state, span),
+            rows=rows,
+            slot=slot,
+            weights=weights,
+            state=state,
+            value=value,
+            out=out,
+            step=step,
+            mask=mask,
+            pair=pair,
+        )
 
 
 @Kernel
 def _hop_backward(
-    start: int, stop: int, tile: Vector, per_head: Vector, h0: Constant, h1: Constant, dh: Constant,
-    c0: Constant, c1: Constant, dc: Constant, heads: Constant, channels: Constant, ahead: Constant,
-    last: int, ptr: Pointer, target: Pointer, weights: Pointer, signed: Constant, state: Pointer,
-    grad: Pointer, grad_state: Pointer, joins_value: bool, grad_value: Pointer, value_started: bool,
-    grad_weights: Pointer, weights_started: Constant, carry: float, restart: float, gain: Pointer,
-    scale: float, keys: Pointer, key: int, threshold: int,
-) -> None:  # fmt: skip
-    stride = heads * channels
-    restarts = restart != 0
-    carry *= scale
+    start: int,
+    stop: int,
+    span: Span,
+    ahead: Constant,
+    rows: Rows,
+    weights: Pointer,
+    signed: Constant,
+    state: Pointer,
+    grad: Pointer,
+    out: HopGradients,
+    state_is_value: bool,
+    step: Step,
+    mask: Mask,
+) -> None:
+    tile, heads, stride = span.tile, span.heads, span.heads * span.channels
+    target, last, carry = rows.neighbour, rows.ptr[rows.size] - 1, step.carry * mask.scale
     for row in range(start, stop):
-        end = ptr[row + 1]
+        end = item(rows.ptr, row + 1)
         reach = reach_within(ahead, end, last)
-        for h in range(h0, h1, dh):
-            for c in range(c0, c1, dc):
-                column = h * channels + c
+        for h in tile_heads(span):
+            for c in tile_channels(span):
+                column = h * span.channels + c
                 at = row * stride + column
-                own = load(tile, state, at) * carry
-                total = fill(tile, 0)
-                for begin in range(ptr[row], end, _BLOCK):
+                total, own = fill(tile, 0), load(tile, state, at) * carry
+                for begin in range(rows.ptr[row], end, _BLOCK):
                     block = fill(tile, 0), fill(tile, 0)
                     for e in range(begin, min(begin + _BLOCK, end)):
                         keep_rolled()
@@ -125,46 +156,55 @@ def _hop_backward(
                             prefetch(tile, grad, target[e + reach] * stride + column)
                         position = e * heads + h
                         incoming = load(tile, grad, target[e] * stride + column)
-                        weight = load(per_head, weights, position)
-                        if signed:
-                            weight = magnitude(weight)
-                        if keys is not None:
-                            weight = dropped(weight, position, keys, key, threshold)
-                        block = _add(block, incoming * spread(tile, weight), dh * dc)
-                        if grad_weights is not None:
-                            pull = head_sums(incoming * own)
-                            if keys is not None:
-                                pull = dropped(pull, position, keys, key, threshold)
-                            if weights_started or c > 0:
-                                pull += load(per_head, grad_weights, position)
-                            store(grad_weights, position, pull)
+                        weight = load(span.per_head, weights, position)
+                        weight = dropped(magnitude(weight) if signed else weight, position, mask)
+                        message = incoming * broadcast(tile, weight)
+                        block = _add(block, message, span.head_step * span.channel_step)
+                        grad_weight = dropped(head_sums(incoming * own), position, mask)
+                        if out.accumulate or c > 0:
+                            grad_weight += load(span.per_head, out.weights, position)
+                        store(out.weights, position, grad_weight)
                     total += block[0] + block[1]
                 total *= carry
-                direct = fill(tile, 0)
-                if value_started:
-                    direct = load(tile, grad_value, at)
-                if restarts:
-                    direct += load(tile, grad, at) * _share(tile, restart, gain, column)
-                if joins_value:
+                direct = load(tile, out.value, at) if out.accumulate else fill(tile, 0)
+                if step.restart != 0:
+                    direct += _restarted(tile, step, grad, at, column)
+                if state_is_value:
                     direct += total
                 else:
-                    store(grad_state, at, total)
-                store(grad_value, at, direct)
+                    store(out.state, at, total)
+                store(out.value, at, direct)
 
 
 def hop_backward(
-    rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,
-    grad_state: Tensor | None, grad_value: Tensor, value_started: bool,
-    grad_weights: Tensor | None, weights_started: bool,
-    carry: float, restart: float, gain: Tensor | None, mask: Mask,
-) -> None:  # fmt: skip
-    heads, channels = weights.size(1), state.size(1) // weights.size(1)
-    slots = weights.size(0)
-    for span in spans(weights.dtype, heads, channels):
+    *,
+    rows: Rows,
+    weights: Tensor,
+    signed: bool,
+    state: Tensor,
+    grad: Tensor,
+    out: HopGradients,
+    step: Step,
+    mask: Mask,
+) -> None:
+    (slots, heads), width = weights.shape, state.size(1)
+    # A flag and any tensor, since None would compile a second variant for the first hop.
+    state_is_value = out.state is None
+    if state_is_value:
+        out = HopGradients(out.value, grad, out.weights, out.accumulate)
+    for span in spans(weights.dtype, heads, width // heads):
         _hop_backward(
-            rows.size, (slots + rows.size) * heads * channels, *span, heads, channels,
-            lookahead(grad, span.head_step * span.channel_step), slots - 1,
-            rows.ptr, rows.neighbour, weights, signed,
-            state, grad, grad if grad_state is None else grad_state, grad_state is None,
-            grad_value, value_started, grad_weights, weights_started, carry, restart, gain, *mask,
-        )  # fmt: skip
+            items=rows.size,
+            work=(slots + rows.size) * width,
+            span=span,
+            ahead=lookahead(grad, span),
+            rows=rows,
+            weights=weights,
+            signed=signed,
+            state=state,
+            grad=grad,
+            out=out,
+            state_is_value=state_is_value,
+            step=step,
+            mask=mask,
+        )

@@ -1,48 +1,92 @@
-"""Edge attention: LeakyReLU, masks, top-k and the softmax over each target's edges."""
+"""Attention weights: LeakyReLU, edge weights, top-k and the softmax over each target's edges."""
 
 import math
+from functools import cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from pyg_magna.graph import Index
-from pyg_magna.kernels.cpu.runtime.launch import Constant, Kernel, Pointer, Tile, Vector
-from pyg_magna.kernels.cpu.runtime.memory import empty
-from pyg_magna.kernels.cpu.simd.access import load, prefetch, reach_within, store
-from pyg_magna.kernels.cpu.simd.functions import exp_nonpositive, magnitude, with_sign
+from pyg_magna.graph import Index, Rows
+from pyg_magna.kernels.cpu.runtime.launch import Kernel, Pointer, Vector
+from pyg_magna.kernels.cpu.runtime.memory import scratch
+from pyg_magna.kernels.cpu.simd.access import item, load, prefetch, reach_within, store
+from pyg_magna.kernels.cpu.simd.functions import exp_nonpositive, leaky_relu, magnitude, with_sign
 from pyg_magna.kernels.cpu.simd.lanes import convert, fill, inline, keep_rolled, where
-from pyg_magna.kernels.cpu.simd.tiles import FLAT, flat_tiles
+from pyg_magna.kernels.cpu.simd.tiles import FLAT, Flat, Tile, flat_tiles
+from pyg_magna.kernels.protocol import Constant, ScoreGradients, Scores
 
 _AHEAD = 64  # Edges between a prefetch and its use.
 _ROWS = 128  # Go through the softmax's passes together, while they are in cache.
 _WORK = 8  # An edge and head here costs about as much as this many numbers in a hop.
 
 
-@inline
-def leaky(raw: Vector, slope: float) -> Vector:
-    return where(raw > 0, raw, raw * slope)
+class Heads(NamedTuple):
+    """One number per head."""
+
+    size: Constant
+    tile: Tile
+    wide: Tile  # Sums run in fp64, which costs little here and keeps a hub's row exact.
+
+
+@cache
+def _heads(dtype: torch.dtype, size: int) -> Heads:
+    return Heads(size, tile=Tile(dtype, size), wide=Tile(torch.float64, size))
 
 
 @inline
-def _score(raw: Vector, slope: float, mask: Pointer, edge: Pointer, e: int) -> Vector:
-    if mask is None:
-        return leaky(raw, slope)
-    return leaky(raw, slope) + mask[edge[e]]
+def _reach(rows: Rows, row: int, last: int) -> int:
+    return reach_within(_AHEAD, rows.ptr[row + 1], last)
+
+
+@inline
+def _is_visible(scores: Scores, edge: Pointer, e: int) -> bool:
+    return scores.log_weight is None or item(scores.log_weight, edge[e]) != -math.inf
+
+
+@inline
+def _score(raw: Vector, scores: Scores, edge: Pointer, e: int) -> Vector:
+    score = leaky_relu(raw, scores.negative_slope)
+    return score if scores.log_weight is None else score + item(scores.log_weight, edge[e])
+
+
+@inline
+def _sum_terms(
+    heads: Heads, rows: Rows, row: int, ahead: int, edge: Pointer, scores: Scores, out: Pointer
+) -> Vector:
+    """Write the input of each slot's LeakyReLU, and return the row's highest score."""
+    tile, size = heads.tile, heads.size
+    own, peak = load(tile, scores.target, row * size), fill(tile, -math.inf)
+    for e in range(rows.ptr[row], rows.ptr[row + 1]):
+        keep_rolled()
+        raw = own
+        if scores.source is not None:
+            prefetch(tile, scores.source, rows.neighbour[e + ahead] * size)
+            raw += load(tile, scores.source, rows.neighbour[e] * size)
+        if scores.pair is not None:
+            raw += load(tile, scores.pair, e * size)
+        if scores.edge is not None:
+            prefetch(tile, scores.edge, edge[e + ahead] * size)
+            raw += load(tile, scores.edge, edge[e] * size)
+        store(out, e * size, raw)
+        if _is_visible(scores, edge, e):
+            score = _score(raw, scores, edge, e)
+            peak = where(score > peak, score, peak)
+    return peak
 
 
 @inline
 def _kth_largest(
-    tile: Vector, heads: int, raw: Pointer, edge: Pointer, mask: Pointer,
-    begin: int, end: int, slope: float, k: int,
-) -> Vector:  # fmt: skip
+    heads: Heads, begin: int, end: int, edge: Pointer, scores: Scores, raw: Pointer, k: int
+) -> Vector:
     """Step down through the distinct scores until ``k`` lie at or above."""
-    level = fill(tile, math.inf)
+    level = fill(heads.tile, math.inf)
     for rank in range(k):
-        above, below = fill(tile, 0), fill(tile, -math.inf)
+        above, below = fill(heads.tile, 0), fill(heads.tile, -math.inf)
         for e in range(begin, end):
             keep_rolled()
-            if mask is None or mask[edge[e]] != -math.inf:
-                score = _score(load(tile, raw, e * heads), slope, mask, edge, e)
+            if _is_visible(scores, edge, e):
+                score = _score(load(heads.tile, raw, e * heads.size), scores, edge, e)
                 above = where(score >= level, above + 1, above)
                 lower = where(score < level, score, -math.inf)
                 below = where(lower > below, lower, below)
@@ -51,172 +95,196 @@ def _kth_largest(
 
 
 @inline
-def _exponentiate(tile: Vector, depths: Pointer, at: int) -> None:
-    depth = load(tile, depths, at)
-    store(depths, at, with_sign(exp_nonpositive(magnitude(depth) * -1), depth))
+def _store_depths(
+    heads: Heads,
+    begin: int,
+    end: int,
+    edge: Pointer,
+    scores: Scores,
+    peak: Vector,
+    floor: Vector,
+    out: Pointer,
+) -> None:
+    """Replace each input with its score's depth below the peak, and keep the input's sign."""
+    for e in range(begin, end):
+        keep_rolled()
+        depth = fill(heads.tile, math.inf)
+        if _is_visible(scores, edge, e):
+            raw = load(heads.tile, out, e * heads.size)
+            score = _score(raw, scores, edge, e)
+            depth = where(score < floor, depth, peak - score)
+            depth = with_sign(depth, where(raw > 0, fill(heads.tile, 1), -1))
+        store(out, e * heads.size, depth)
+
+
+@inline
+def _exponentiate(tile: Vector, depths: Pointer, begin: int, end: int, step: int) -> None:
+    for at in range(begin, end, step):
+        depth = load(tile, depths, at)
+        store(depths, at, with_sign(exp_nonpositive(magnitude(depth) * -1), depth))
+
+
+@inline
+def _normalise(
+    heads: Heads,
+    begin: int,
+    end: int,
+    ahead: int,
+    slot: Pointer,
+    by_target: Pointer,
+    by_source: Pointer,
+    both: bool,
+) -> None:
+    tile, size, total = heads.tile, heads.size, fill(heads.wide, 0)
+    for e in range(begin, end):
+        keep_rolled()
+        total += convert(heads.wide, magnitude(load(tile, by_target, e * size)))
+    scale = convert(tile, total)
+    scale = where(scale == 0, 0, 1 / scale)
+    for e in range(begin, end):
+        keep_rolled()
+        weight = load(tile, by_target, e * size) * scale
+        store(by_target, e * size, magnitude(weight))
+        if both:
+            prefetch(tile, by_source, slot[e + ahead] * size)
+            store(by_source, slot[e] * size, weight)
 
 
 @Kernel
 def _softmax(
-    start: int, stop: int, many: Vector, one: Vector, tile: Vector, wide: Vector, heads: Constant,
-    last: int, ptr: Pointer, source: Pointer, slot: Pointer, edge: Pointer, source_score: Pointer,
-    target_score: Pointer, pair_score: Pointer, edge_score: Pointer, mask: Pointer, slope: float,
-    top_k: int, by_target: Pointer, by_source: Pointer, keep: bool,
-) -> None:  # fmt: skip
+    start: int,
+    stop: int,
+    flat: Flat,
+    heads: Heads,
+    rows: Rows,
+    slot: Pointer,
+    edge: Pointer,
+    scores: Scores,
+    top_k: int,
+    by_target: Pointer,
+    by_source: Pointer,
+    both: bool,
+) -> None:
+    ptr, last = rows.ptr, rows.ptr[rows.size] - 1
     for first in range(start, stop, _ROWS):
         after = min(first + _ROWS, stop)
-        # Each score's depth below its row's peak, signed as the score is.
         for row in range(first, after):
             begin, end = ptr[row], ptr[row + 1]
-            ahead = reach_within(_AHEAD, end, last)
-            own = fill(tile, 0)
-            if target_score is not None:
-                own = load(tile, target_score, row * heads)
-            peak = fill(tile, -math.inf)
-            for e in range(begin, end):
-                keep_rolled()
-                raw = own
-                if source_score is not None:
-                    prefetch(tile, source_score, source[e + ahead] * heads)
-                    raw += load(tile, source_score, source[e] * heads)
-                if pair_score is not None:
-                    raw += load(tile, pair_score, e * heads)
-                if edge_score is not None:
-                    prefetch(tile, edge_score, edge[e + ahead] * heads)
-                    raw += load(tile, edge_score, edge[e] * heads)
-                store(by_target, e * heads, raw)
-                if mask is None or mask[edge[e]] != -math.inf:
-                    score = _score(raw, slope, mask, edge, e)
-                    peak = where(score > peak, score, peak)
-
-            floor = fill(tile, -math.inf)
+            peak = _sum_terms(heads, rows, row, _reach(rows, row, last), edge, scores, by_target)
+            floor = fill(heads.tile, -math.inf)
             if 0 < top_k < end - begin:
-                floor = _kth_largest(tile, heads, by_target, edge, mask, begin, end, slope, top_k)
-            for e in range(begin, end):
-                keep_rolled()
-                depth = fill(tile, math.inf)
-                if mask is None or mask[edge[e]] != -math.inf:
-                    raw = load(tile, by_target, e * heads)
-                    score = _score(raw, slope, mask, edge, e)
-                    depth = where(score < floor, depth, peak - score)
-                    depth = with_sign(depth, where(raw > 0, fill(tile, 1), -1))
-                store(by_target, e * heads, depth)
+                floor = _kth_largest(heads, begin, end, edge, scores, by_target, top_k)
+            _store_depths(heads, begin, end, edge, scores, peak, floor, by_target)
 
         # Across rows, so that every lane is in use however few the heads.
-        opening, closing = ptr[first] * heads, ptr[after] * heads
+        opening, closing = ptr[first] * heads.size, ptr[after] * heads.size
         rest = closing - (closing - opening) % FLAT
-        for at in range(opening, rest, FLAT):
-            _exponentiate(many, by_target, at)
-        for at in range(rest, closing):
-            _exponentiate(one, by_target, at)
+        _exponentiate(flat.many, by_target, opening, rest, FLAT)
+        _exponentiate(flat.one, by_target, rest, closing, 1)
 
         for row in range(first, after):
-            begin, end = ptr[row], ptr[row + 1]
-            total, ahead = fill(wide, 0), reach_within(_AHEAD, end, last)
-            for e in range(begin, end):
-                keep_rolled()
-                total += convert(wide, magnitude(load(tile, by_target, e * heads)))
-            scale = convert(tile, total)
-            scale = where(scale == 0, 0, 1 / scale)
-            for e in range(begin, end):
-                keep_rolled()
-                weight = load(tile, by_target, e * heads) * scale
-                store(by_target, e * heads, magnitude(weight))
-                if keep:
-                    prefetch(tile, by_source, slot[e + ahead] * heads)
-                    store(by_source, slot[e] * heads, weight)
-
-
-def _layout(weights: Tensor) -> tuple[Tile, Tile, int, int]:
-    # Sums run in fp64, which costs little here and keeps a hub's row exact.
-    slots, heads = weights.shape
-    return Tile(weights.dtype, heads), Tile(torch.float64, heads), heads, slots - 1
+            ahead = _reach(rows, row, last)
+            _normalise(heads, ptr[row], ptr[row + 1], ahead, slot, by_target, by_source, both)
 
 
 def softmax(
-    index: Index, source_score: Tensor | None, target_score: Tensor | None,
-    pair_score: Tensor | None, edge_score: Tensor | None, mask: Tensor | None, slope: float,
-    top_k: int | None, by_target: Tensor, by_source: Tensor | None,
-) -> None:  # fmt: skip
-    rows, keep, dtype = index.incoming, by_source is not None, by_target.dtype
+    *, index: Index, scores: Scores, top_k: int | None, by_target: Tensor, by_source: Tensor | None
+) -> None:
     _softmax(
-        rows.size, _WORK * by_target.numel(), *flat_tiles(dtype), *_layout(by_target),
-        rows.ptr, rows.neighbour, index.slot, index.edge,
-        source_score, target_score, pair_score, edge_score, mask,
-        slope, top_k or 0, by_target, by_source if keep else by_target, keep,
-    )  # fmt: skip
+        items=index.incoming.size,
+        work=_WORK * by_target.numel(),
+        flat=flat_tiles(by_target.dtype),
+        heads=_heads(by_target.dtype, by_target.size(1)),
+        rows=index.incoming,
+        slot=index.slot,
+        edge=index.edge,
+        scores=scores,
+        top_k=top_k or 0,
+        by_target=by_target,
+        # A flag and any tensor, since None would compile a second variant for evaluation.
+        by_source=by_target if by_source is None else by_source,
+        both=by_source is not None,
+    )
+
+
+class Weights(NamedTuple):
+    """What both sweeps of the backward pass work on."""
+
+    signed: Tensor  # By source.
+    grad: Tensor  # By source.
+    negative_slope: float
+    mean: Tensor  # [targets, H], of `grad` under the weights. The first sweep writes it.
 
 
 @inline
-def _through_leaky(signed: Vector, slope: float) -> Vector:
+def _through_leaky(signed: Vector, negative_slope: float) -> Vector:
     """A weight times the slope of the LeakyReLU at its score."""
-    return where(signed > 0, signed, signed * -slope)
+    return where(signed > 0, signed, signed * -negative_slope)
 
 
 @Kernel
 def _target_sums(
-    start: int, stop: int, tile: Vector, wide: Vector, heads: Constant, last: int, ptr: Pointer,
-    slot: Pointer, by_source: Pointer, grad: Pointer, slope: float, mean: Pointer,
+    start: int,
+    stop: int,
+    heads: Heads,
+    rows: Rows,
+    slot: Pointer,
+    weights: Weights,
     grad_target: Pointer,
-) -> None:  # fmt: skip
+) -> None:
+    wide, size, last = heads.wide, heads.size, rows.ptr[rows.size] - 1
     for row in range(start, stop):
-        average, pulled, mass = fill(wide, 0), fill(wide, 0), fill(wide, 0)
-        ahead = reach_within(_AHEAD, ptr[row + 1], last)
-        for e in range(ptr[row], ptr[row + 1]):
+        mean, sloped_grad, sloped_mass = fill(wide, 0), fill(wide, 0), fill(wide, 0)
+        ahead = _reach(rows, row, last)
+        for e in range(rows.ptr[row], rows.ptr[row + 1]):
             keep_rolled()
-            coming = slot[e + ahead] * heads
-            prefetch(tile, by_source, coming)
-            prefetch(tile, grad, coming)
-            signed = load(wide, by_source, slot[e] * heads)
-            incoming = load(wide, grad, slot[e] * heads)
-            sloped = _through_leaky(signed, slope)
-            average += magnitude(signed) * incoming
-            pulled += sloped * incoming
-            mass += sloped
-        store(mean, row * heads, average)
-        store(grad_target, row * heads, pulled - average * mass)
+            prefetch(heads.tile, weights.signed, slot[e + ahead] * size)
+            prefetch(heads.tile, weights.grad, slot[e + ahead] * size)
+            signed = load(wide, weights.signed, slot[e] * size)
+            incoming = load(wide, weights.grad, slot[e] * size)
+            sloped = _through_leaky(signed, weights.negative_slope)
+            mean += magnitude(signed) * incoming
+            sloped_grad += sloped * incoming
+            sloped_mass += sloped
+        store(weights.mean, row * size, mean)
+        store(grad_target, row * size, sloped_grad - mean * sloped_mass)
 
 
 @Kernel
 def _source_sums(
-    start: int, stop: int, tile: Vector, wide: Vector, heads: Constant, last: int, ptr: Pointer,
-    target: Pointer, by_source: Pointer, grad: Pointer, slope: float, mean: Pointer,
-    grad_source: Pointer, keep: bool, grad_log_weight: Pointer,
-) -> None:  # fmt: skip
+    start: int, stop: int, heads: Heads, rows: Rows, weights: Weights, out: ScoreGradients
+) -> None:
+    tile, size, last = heads.tile, heads.size, rows.ptr[rows.size] - 1
     for row in range(start, stop):
-        total, ahead = fill(wide, 0), reach_within(_AHEAD, ptr[row + 1], last)
-        for e in range(ptr[row], ptr[row + 1]):
+        total, ahead = fill(heads.wide, 0), _reach(rows, row, last)
+        for e in range(rows.ptr[row], rows.ptr[row + 1]):
             keep_rolled()
-            prefetch(tile, mean, target[e + ahead] * heads)
-            centred = load(tile, grad, e * heads) - load(tile, mean, target[e] * heads)
-            outgoing = _through_leaky(load(tile, by_source, e * heads), slope) * centred
-            total += convert(wide, outgoing)
-            if grad_log_weight is not None:
-                store(
-                    grad_log_weight,
-                    e * heads,
-                    magnitude(load(tile, by_source, e * heads)) * centred,
-                )
-            if keep:
-                store(grad, e * heads, outgoing)
-        store(grad_source, row * heads, total)
+            prefetch(tile, weights.mean, rows.neighbour[e + ahead] * size)
+            mean = load(tile, weights.mean, rows.neighbour[e] * size)
+            centred = load(tile, weights.grad, e * size) - mean
+            signed = load(tile, weights.signed, e * size)
+            outgoing = _through_leaky(signed, weights.negative_slope) * centred
+            total += convert(heads.wide, outgoing)
+            store(out.log_weight, e * size, magnitude(signed) * centred)
+            if out.per_slot:
+                store(weights.grad, e * size, outgoing)
+        store(out.source, row * size, total)
 
 
 def softmax_backward(
-    index: Index, by_source: Tensor, grad: Tensor, slope: float,
-    grad_source: Tensor, grad_target: Tensor, keep: bool, grad_log_weight: Tensor | None,
-) -> None:  # fmt: skip
-    mean = empty(grad_target.shape, grad_target.dtype, grad_target)
-    shared, incoming, outgoing = (_WORK * grad.numel(), *_layout(grad)), *index[:2]
-    edges = by_source, grad, slope, mean
-    _target_sums(incoming.size, *shared, incoming.ptr, index.slot, *edges, grad_target)
-    _source_sums(
-        outgoing.size,
-        *shared,
-        outgoing.ptr,
-        outgoing.neighbour,
-        *edges,
-        grad_source,
-        keep,
-        grad_log_weight,
+    *, index: Index, by_source: Tensor, grad: Tensor, negative_slope: float, out: ScoreGradients
+) -> None:
+    mean = scratch(out.target.shape, grad.dtype, grad)
+    weights = Weights(signed=by_source, grad=grad, negative_slope=negative_slope, mean=mean)
+    work, heads = _WORK * grad.numel(), _heads(grad.dtype, grad.size(1))
+    _target_sums(
+        items=index.incoming.size,
+        work=work,
+        heads=heads,
+        rows=index.incoming,
+        slot=index.slot,
+        weights=weights,
+        grad_target=out.target,
     )
+    rows = index.outgoing
+    _source_sums(items=rows.size, work=work, heads=heads, rows=rows, weights=weights, out=out)

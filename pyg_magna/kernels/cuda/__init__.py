@@ -1,10 +1,11 @@
 """Triton kernels. :class:`pyg_magna.kernels.protocol.Kernels` says what each one does."""
 
-from pyg_magna.kernels.cuda.elementwise import column_dots, drop, empty, move_rows
+from pyg_magna.kernels.cuda.elementwise import column_dots, drop, empty, move_rows, scratch
 from pyg_magna.kernels.cuda.hop import hop, hop_backward
 from pyg_magna.kernels.cuda.pairs import pair_scores
 from pyg_magna.kernels.cuda.scores import scores, scores_backward
-from pyg_magna.kernels.cuda.softmax import softmax, softmax_backward
+from pyg_magna.kernels.cuda.softmax import softmax
+from pyg_magna.kernels.cuda.softmax_backward import softmax_backward
 
 __all__ = [
     "column_dots",
@@ -14,6 +15,7 @@ __all__ = [
     "hop_backward",
     "move_rows",
     "pair_scores",
+    "scratch",
     "scores",
     "scores_backward",
     "softmax",

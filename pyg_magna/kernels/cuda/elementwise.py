@@ -18,33 +18,53 @@ _BLOCK = 1024
 
 
 @triton.jit
-def kept(position: tl.tensor, keys: tl.tensor, key: tl.tensor, threshold: tl.tensor):  # type: ignore[no-untyped-def]
+def kept(position: tl.tensor, seeds: tl.tensor, seed_row: tl.tensor, threshold: tl.tensor):  # type: ignore[no-untyped-def]
     """Whether dropout keeps the elements at ``position``."""
-    first, second = tl.load(keys + 2 * key), tl.load(keys + 2 * key + 1)
+    first, second = tl.load(seeds + 2 * seed_row), tl.load(seeds + 2 * seed_row + 1)
     return _random_bits(position.to(tl.int32), first, second) >= threshold
 
 
 @Kernel
 def _drop(
-    x: tl.tensor, out: tl.tensor, size: tl.int64, scale: tl.float64, keys: tl.tensor, key: tl.int32,
+    x: tl.tensor,
+    out: tl.tensor,
+    size: tl.int64,
+    scale: tl.float64,
+    seeds: tl.tensor,
+    seed_row: tl.int32,
     threshold: tl.int32,
     BLOCK: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     FLOAT: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
     at = tl.program_id(0).to(tl.int64) * BLOCK + tl.arange(0, BLOCK)
-    factor = kept(at, keys, key, threshold).to(FLOAT) * tl.full([], scale, FLOAT)
+    factor = kept(at, seeds, seed_row, threshold).to(FLOAT) * tl.full([], scale, FLOAT)
     tl.store(out + at, tl.load(x + at, at < size).to(FLOAT) * factor, at < size)
 
 
-def drop(x: Tensor, out: Tensor, mask: masks.Mask) -> None:
-    _drop([Launch((blocks(x.numel(), _BLOCK), 1, 1), (), (_BLOCK,), 4)], (x, out, x.numel(), *mask))
+def drop(*, x: Tensor, out: Tensor, mask: masks.Mask) -> None:
+    _drop(
+        [Launch(grid=(blocks(x.numel(), _BLOCK), 1, 1), warps=4, arguments={"BLOCK": _BLOCK})],
+        x=x,
+        out=out,
+        size=x.numel(),
+        scale=mask.scale,
+        seeds=mask.seeds,
+        seed_row=mask.row,
+        threshold=mask.threshold,
+    )
 
 
 @Kernel
 def _move_rows(
-    x: tl.tensor, x_row: tl.tensor, out: tl.tensor, out_row: tl.tensor, rows: tl.int32,
-    HEADS: tl.constexpr, ROWS: tl.constexpr, GROUP: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    x_row: tl.tensor,
+    out: tl.tensor,
+    out_row: tl.tensor,
+    rows: tl.int32,
+    HEADS: tl.constexpr,
+    ROWS: tl.constexpr,
+    GROUP: tl.constexpr,
+) -> None:
     FLOAT: tl.constexpr = tl.float64 if out.dtype.element_ty == tl.float64 else tl.float32
     item = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     head = tl.program_id(1) * GROUP + tl.arange(0, GROUP)[None, :]
@@ -56,12 +76,14 @@ def _move_rows(
     tl.store(out + destination, tl.load(x + origin, inside).to(FLOAT), inside)
 
 
-def move_rows(x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor | None) -> None:
+def move_rows(*, x: Tensor, x_row: Tensor, out: Tensor, out_row: Tensor | None = None) -> None:
     rows, heads = out.shape
     group = min(power_of_two(heads), 32)
     grid = blocks(rows, _BLOCK // group), blocks(heads, group), 1
-    launch = Launch(grid, (rows,), (heads, _BLOCK // group, group), 4)
-    _move_rows([launch], (x, x_row, out, out_row))
+    launch = Launch(
+        grid, warps=4, arguments={"HEADS": heads, "ROWS": _BLOCK // group, "GROUP": group}
+    )
+    _move_rows([launch], x=x, x_row=x_row, out=out, out_row=out_row, rows=rows)
 
 
 def column_dots(a: Tensor, b: Tensor) -> Tensor:
@@ -70,3 +92,6 @@ def column_dots(a: Tensor, b: Tensor) -> Tensor:
 
 def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
     return like.new_empty(shape, dtype=dtype)
+
+
+scratch = empty  # torch's CUDA allocator reuses freed blocks by itself.

@@ -17,12 +17,14 @@ from pyg_magna.kernels.cuda.launch import (
     Launch,
     blocks,
     columns,
+    count_tasks,
     power_of_two,
     read_tasks,
 )
-from pyg_magna.kernels.masks import Mask
+from pyg_magna.kernels.cuda.pair_terms import derivative, term
+from pyg_magna.kernels.masks import KEEP_ALL, Mask
 from pyg_magna.kernels.precision import compute_dtype
-from pyg_magna.kernels.protocol import Gate
+from pyg_magna.kernels.protocol import SUM, UNCHANGED, HopGradients, PairMessage, Step
 
 _WIDTH = 256
 _EDGES = 8
@@ -30,43 +32,72 @@ _NUMBERS = 1024  # Per warp, unless one row's step needs more. Measured best on 
 
 
 @lru_cache(1024)
-def hop_launches(rows: int, hubs: int, segments: int, heads: int, channels: int) -> list[Launch]:
+def hop_launches(tasks: int, hubs: int, heads: int, channels: int) -> list[Launch]:
     width = min(power_of_two(channels), _WIDTH)
     group = min(power_of_two(heads), _WIDTH // width)
+    shape = {"HEADS": heads, "CHANNELS": channels, "GROUP": group, "WIDTH": width}
+
+    def launches(count: int, *, merge: bool, rows: int, edges: int, warps: int) -> list[Launch]:
+        grid = blocks(count, rows), blocks(heads, group), 1
+        block = shape | {"count": count, "MERGE": merge, "ROWS": rows, "EDGES": edges}
+        # The pieces of a wide head run in turn, because all add to one weight gradient.
+        return [
+            Launch(grid, warps, block | {"piece": piece, "LATER_PIECE": piece > 0})
+            for piece in range(blocks(channels, _WIDTH))
+        ]
+
     together = max(1, min(_NUMBERS // (_EDGES * group * width), 16))
-    passes = [(False, rows - hubs + segments, together, _EDGES, 1)]
+    passes = launches(tasks, merge=False, rows=together, edges=_EDGES, warps=1)
     if hubs:
-        passes.append((True, hubs, 1, min(4 * _NUMBERS // (group * width), 256), 4))
-    return [
-        Launch(
-            (blocks(count, down), blocks(heads, group), 1),
-            (count, piece),
-            (merges, piece > 0, heads, channels, down, edges, group, width),
-            warps,
-        )
-        for merges, count, down, edges, warps in passes
-        for piece in range(blocks(channels, _WIDTH))  # In turn: all add to one weight gradient.
-    ]
+        segments = min(4 * _NUMBERS // (group * width), 256)
+        passes += launches(hubs, merge=True, rows=1, edges=segments, warps=4)
+    return passes
 
 
 @triton.jit
-def _spread(  # type: ignore[no-untyped-def]
+def _broadcast(  # type: ignore[no-untyped-def]
     per_head: tl.tensor,
-    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
-):  # fmt: skip
+    ROWS: tl.constexpr,
+    EDGES: tl.constexpr,
+    GROUP: tl.constexpr,
+    WIDTH: tl.constexpr,
+):
     repeated = tl.broadcast_to(per_head[:, :, :, None], ROWS, EDGES, GROUP, WIDTH)
     return tl.reshape(repeated, ROWS, EDGES, GROUP * WIDTH)
 
 
 @Kernel
 def _hop(
-    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, source: tl.tensor, slot: tl.tensor,
-    weights: tl.tensor, state: tl.tensor, value: tl.tensor, out: tl.tensor, carry: tl.float64,
-    restart: tl.float64, gain: tl.tensor, keys: tl.tensor, key: tl.int32, threshold: tl.int32,
-    gate: tl.tensor, slope: tl.float64, count: tl.int32, piece: tl.int32,
-    MERGE: tl.constexpr, LATER_PIECE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
-    ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
+    tasks: tl.tensor,
+    hubs: tl.tensor,
+    partials: tl.tensor,
+    source: tl.tensor,
+    slot: tl.tensor,
+    weights: tl.tensor,
+    state: tl.tensor,
+    value: tl.tensor,
+    out: tl.tensor,
+    carry: tl.float64,
+    restart: tl.float64,
+    gain: tl.tensor,
+    seeds: tl.tensor,
+    seed_row: tl.int32,
+    threshold: tl.int32,
+    pair_own: tl.tensor,
+    negative_slope: tl.float64,
+    count: tl.int32,
+    piece: tl.int32,
+    KIND: tl.constexpr,
+    DERIVATIVE: tl.constexpr,
+    MERGE: tl.constexpr,
+    LATER_PIECE: tl.constexpr,
+    HEADS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    EDGES: tl.constexpr,
+    GROUP: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
     FLOAT: tl.constexpr = partials.dtype.element_ty
     exists, row, begin, end, partial = read_tasks(tasks, hubs, count, MERGE, ROWS)
     stride: tl.constexpr = HEADS * CHANNELS
@@ -78,8 +109,9 @@ def _hop(
     left = tl.max(end - begin)
     if not MERGE:
         node = tl.load(source + e, e < stop, 0)
-        if gate is not None:
-            own = tl.load(gate + row[:, None, None] * stride + column, inside, 0).to(FLOAT)
+        if pair_own is not None:
+            own = tl.load(pair_own + row[:, None, None] * stride + column, inside, 0).to(FLOAT)
+            slope = tl.full([], negative_slope, FLOAT)
     while left > 0:
         live = e < stop
         if MERGE:
@@ -87,16 +119,19 @@ def _hop(
         else:
             message = tl.load(state + node.to(tl.int64) * stride + column, live & inside, 0)
             node = tl.load(source + e + EDGES, e + EDGES < stop, 0)  # A step ahead of its use.
-            if gate is not None:
-                message = tl.where(own + message.to(FLOAT) > 0, 1, tl.full([], slope, FLOAT))
+            if pair_own is not None:
+                if DERIVATIVE:
+                    message = derivative(KIND, own, message.to(FLOAT), slope)
+                else:
+                    message = term(KIND, own, message.to(FLOAT), 1, slope)
             if weights is None:
                 total += message.to(FLOAT)
             else:
                 weight = tl.load(weights + e.to(tl.int64) * HEADS + head, live & (head < HEADS), 0)
-                if keys is not None:
+                if seeds is not None:
                     position = tl.load(slot + e, live, 0) * HEADS + head
-                    weight *= kept(position, keys, key, threshold).to(FLOAT)
-                total += message.to(FLOAT) * _spread(weight, ROWS, EDGES, GROUP, WIDTH)
+                    weight *= kept(position, seeds, seed_row, threshold).to(FLOAT)
+                total += message.to(FLOAT) * _broadcast(weight, ROWS, EDGES, GROUP, WIDTH)
         e += EDGES
         left -= EDGES
     result = tl.sum(total, 1, keep_dims=True)
@@ -116,31 +151,74 @@ def _hop(
 
 
 def hop(
-    rows: Rows, slot: Tensor, weights: Tensor | None, state: Tensor, value: Tensor, out: Tensor,
-    carry: float, restart: float, gain: Tensor | None, mask: Mask, gate: Gate | None = None,
-) -> None:  # fmt: skip
-    heads = 1 if weights is None else weights.size(1)
-    channels = out.size(1) // heads
-    partials = out.new_empty(rows.num_segments, out.size(1), dtype=compute_dtype(out.dtype))
-    args = (
-        rows.tasks, rows.hubs, partials, rows.neighbour, slot, weights, state,
-        value if restart != 0 else None, out, carry * mask.scale, restart, gain, *mask[1:],
-        *(gate or (None, 0.0)),
-    )  # fmt: skip
-    _hop(hop_launches(*rows[4:], heads, channels), args)
+    *,
+    rows: Rows,
+    slot: Tensor,
+    weights: Tensor | None,
+    state: Tensor,
+    value: Tensor,
+    out: Tensor,
+    step: Step = SUM,
+    mask: Mask = KEEP_ALL,
+    pair: PairMessage = UNCHANGED,
+) -> None:
+    heads, width = 1 if weights is None else weights.size(1), out.size(1)
+    _hop(
+        hop_launches(count_tasks(rows), rows.num_hubs, heads, channels=width // heads),
+        tasks=rows.tasks,
+        hubs=rows.hubs,
+        partials=out.new_empty(rows.num_segments, width, dtype=compute_dtype(out.dtype)),
+        source=rows.neighbour,
+        slot=slot,
+        weights=weights,
+        state=state,
+        value=value if step.restart != 0 else None,
+        out=out,
+        carry=step.carry * mask.scale,
+        restart=step.restart,
+        gain=step.gain,
+        seeds=mask.seeds,
+        seed_row=mask.row,
+        threshold=mask.threshold,
+        pair_own=pair.own,
+        negative_slope=pair.negative_slope,
+        KIND=pair.kind,
+        DERIVATIVE=pair.derivative,
+    )
 
 
 @Kernel
 def _hop_backward(
-    tasks: tl.tensor, hubs: tl.tensor, partials: tl.tensor, target: tl.tensor, weights: tl.tensor,
-    state: tl.tensor, grad: tl.tensor, grad_state: tl.tensor, grad_value: tl.tensor,
-    grad_weights: tl.tensor, carry: tl.float64, restart: tl.float64, gain: tl.tensor,
-    keys: tl.tensor, key: tl.int32, threshold: tl.int32, count: tl.int32, piece: tl.int32,
-    WEIGHTS_STARTED: tl.constexpr, VALUE_STARTED: tl.constexpr, SIGNED: tl.constexpr,
-    RESTARTS: tl.constexpr, MERGE: tl.constexpr, LATER_PIECE: tl.constexpr, HEADS: tl.constexpr,
-    CHANNELS: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    tasks: tl.tensor,
+    hubs: tl.tensor,
+    partials: tl.tensor,
+    target: tl.tensor,
+    weights: tl.tensor,
+    state: tl.tensor,
+    grad: tl.tensor,
+    grad_state: tl.tensor,
+    grad_value: tl.tensor,
+    grad_weights: tl.tensor,
+    carry: tl.float64,
+    restart: tl.float64,
+    gain: tl.tensor,
+    seeds: tl.tensor,
+    seed_row: tl.int32,
+    threshold: tl.int32,
+    count: tl.int32,
+    piece: tl.int32,
+    ACCUMULATE: tl.constexpr,
+    SIGNED: tl.constexpr,
+    RESTARTS: tl.constexpr,
+    MERGE: tl.constexpr,
+    LATER_PIECE: tl.constexpr,
+    HEADS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    EDGES: tl.constexpr,
+    GROUP: tl.constexpr,
     WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     FLOAT: tl.constexpr = partials.dtype.element_ty
     exists, row, begin, end, partial = read_tasks(tasks, hubs, count, MERGE, ROWS)
     stride: tl.constexpr = HEADS * CHANNELS
@@ -165,20 +243,20 @@ def _hop_backward(
             node = tl.load(target + e + EDGES, e + EDGES < stop, 0)  # A step ahead of its use.
             position, weighted = e.to(tl.int64) * HEADS + head, live & (head < HEADS)
             weight = tl.load(weights + position, weighted, 0)
-            pull = 0
-            if grad_weights is not None and (WEIGHTS_STARTED or LATER_PIECE):
-                pull = tl.load(grad_weights + position, weighted, 0)
+            earlier = 0
+            if grad_weights is not None and (ACCUMULATE or LATER_PIECE):
+                earlier = tl.load(grad_weights + position, weighted, 0)
             if SIGNED:
                 weight = tl.abs(weight)
-            if keys is not None:
-                keep = kept(position, keys, key, threshold).to(FLOAT)
+            if seeds is not None:
+                keep = kept(position, seeds, seed_row, threshold).to(FLOAT)
                 weight *= keep
-            total += incoming.to(FLOAT) * _spread(weight, ROWS, EDGES, GROUP, WIDTH)
+            total += incoming.to(FLOAT) * _broadcast(weight, ROWS, EDGES, GROUP, WIDTH)
             if grad_weights is not None:
                 product = tl.sum(tl.reshape(incoming.to(FLOAT) * own, ROWS, EDGES, GROUP, WIDTH), 3)
-                if keys is not None:
+                if seeds is not None:
                     product *= keep
-                tl.store(grad_weights + position, pull + product, weighted)
+                tl.store(grad_weights + position, earlier + product, weighted)
         e += EDGES
         left -= EDGES
     result = tl.sum(total, 1, keep_dims=True)
@@ -188,7 +266,7 @@ def _hop_backward(
         tl.store(partials + segment * stride + column, result, inside & (segment >= 0))
     whole = present & (segment < 0)
     direct = tl.zeros(result.shape, FLOAT)
-    if VALUE_STARTED:
+    if ACCUMULATE:
         direct = tl.load(grad_value + at, whole, 0)
     if RESTARTS:
         share = tl.full([], restart, FLOAT)
@@ -203,15 +281,36 @@ def _hop_backward(
 
 
 def hop_backward(
-    rows: Rows, weights: Tensor, signed: bool, state: Tensor, grad: Tensor,
-    grad_state: Tensor | None, grad_value: Tensor, value_started: bool, grad_weights: Tensor | None,
-    weights_started: bool, carry: float, restart: float, gain: Tensor | None, mask: Mask,
-) -> None:  # fmt: skip
-    heads, channels = weights.size(1), state.size(1) // weights.size(1)
-    args = (
-        rows.tasks, rows.hubs, weights.new_empty(rows.num_segments, heads * channels),
-        rows.neighbour, weights, state, grad, grad_state, grad_value, grad_weights,
-        carry * mask.scale, restart, gain, *mask[1:],
-    )  # fmt: skip
-    options = weights_started, value_started, signed, restart != 0
-    _hop_backward(hop_launches(*rows[4:], heads, channels), args, options)
+    *,
+    rows: Rows,
+    weights: Tensor,
+    signed: bool,
+    state: Tensor,
+    grad: Tensor,
+    out: HopGradients,
+    step: Step,
+    mask: Mask,
+) -> None:
+    heads, width = weights.size(1), state.size(1)
+    _hop_backward(
+        hop_launches(count_tasks(rows), rows.num_hubs, heads, channels=width // heads),
+        tasks=rows.tasks,
+        hubs=rows.hubs,
+        partials=weights.new_empty(rows.num_segments, width),
+        target=rows.neighbour,
+        weights=weights,
+        state=state,
+        grad=grad,
+        grad_state=out.state,
+        grad_value=out.value,
+        grad_weights=out.weights,
+        carry=step.carry * mask.scale,
+        restart=step.restart,
+        gain=step.gain,
+        seeds=mask.seeds,
+        seed_row=mask.row,
+        threshold=mask.threshold,
+        ACCUMULATE=out.accumulate,
+        SIGNED=signed,
+        RESTARTS=step.restart != 0,
+    )

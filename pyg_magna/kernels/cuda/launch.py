@@ -3,26 +3,29 @@
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from inspect import signature
-from typing import NamedTuple
+from operator import itemgetter
+from typing import NamedTuple, cast
 
 import torch
 import triton
 import triton.language as tl
 
+from pyg_magna import _compat
+from pyg_magna.graph import Rows
+
 INTERPRETED = triton.knobs.runtime.interpret
 
 
 class Launch(NamedTuple):
-    """One pass of a kernel. A kernel takes ``scalars`` after its arguments, and ``block`` last."""
+    """One pass of a kernel, with the arguments that differ from pass to pass."""
 
     grid: tuple[int, int, int]
-    scalars: tuple[int, ...]
-    block: tuple
     warps: int
+    arguments: dict[str, int]
 
 
 class Kernel:
-    """Decorates a Triton kernel whose ``tl.constexpr`` parameters come last.
+    """Decorates a Triton kernel, which is then called with its arguments by name.
 
     A tensor argument that is None compiles the code that uses it away. Scalars are annotated with
     their type and never specialised on, so a variant is fixed by the constants and by the pointers'
@@ -33,43 +36,47 @@ class Kernel:
     def __init__(self, body: Callable[..., None]) -> None:
         kinds = {name: param.annotation for name, param in signature(body).parameters.items()}
         scalars = [name for name, kind in kinds.items() if isinstance(kind, tl.dtype)]
-        self.pointers = [k for k, kind in enumerate(kinds.values()) if kind is tl.tensor]
+        self.pointers = [name for name, kind in kinds.items() if kind is tl.tensor]
+        self.constants = itemgetter(*[name for name, kind in kinds.items() if kind is tl.constexpr])
+        self.in_order = itemgetter(*kinds)
         self.function = triton.jit(body, do_not_specialize=scalars)
-        self.variants: dict[tuple, dict] = defaultdict(dict)
+        self.variants: dict[tuple, dict[object, Callable | None]] = defaultdict(dict)
 
-    def __call__(self, launches: Sequence[Launch], args: tuple, options: tuple = ()) -> None:
-        """Run each pass on the current stream of the device that holds ``args[0]``."""
+    def __call__(self, launches: Sequence[Launch], **named: object) -> None:
+        """Run each pass on the current stream of the device that holds the first tensor."""
         if INTERPRETED:
-            for grid, scalars, block, _ in launches:
-                self.function[grid](*args, *scalars, *options, *block)
+            for launch in launches:
+                self.function[launch.grid](*self.in_order(named | launch.arguments))
             return
-        device = args[0].get_device()
-        if device != torch._C._cuda_getDevice():
+        device = cast(torch.Tensor, named[self.pointers[0]]).get_device()
+        if device != _compat.current_cuda_device():
             with torch.cuda.device(device):
-                return self(launches, args, options)
+                return self(launches, **named)
 
         # Triton would ask the driver about every tensor, but takes a bare address on trust.
-        plain, key = list(args), [device, options]
-        for position in self.pointers:
-            if (tensor := args[position]) is None:
-                key.append(None)
-            else:
-                plain[position] = address = tensor.data_ptr()
-                key += tensor.dtype, address % 16 == 0
-        variants, stream = self.variants[tuple(key)], torch._C._cuda_getCurrentRawStream(device)
-        for grid, scalars, block, warps in launches:
+        bare = named.copy()
+        layout: list[object] = [device]
+        for name in self.pointers:
+            if isinstance(tensor := named[name], torch.Tensor):
+                bare[name] = address = tensor.data_ptr()
+                layout.append((name, tensor.dtype, address % 16 == 0))
+        variants, stream = self.variants[tuple(layout)], _compat.current_cuda_stream(device)
+        for grid, warps, arguments in launches:
             if 0 in grid:
                 continue
-            if known := variants.get(block):
-                # The three Nones stand for Triton's launch hooks and their description of the call.
-                known[0](
-                    *grid, stream, *known[1:], None, None, None, *plain, *scalars, *options, *block
-                )
+            bare.update(arguments)
+            if direct := variants.get(constants := self.constants(bare)):
+                direct(grid, stream, self.in_order(bare))
             else:
                 compiled = self.function[grid](
-                    *args, *scalars, *options, *block, num_warps=warps, enable_fp_fusion=True
+                    *self.in_order(named | arguments), num_warps=warps, enable_fp_fusion=True
                 )
-                variants[block] = compiled.run, compiled.function, compiled.packed_metadata
+                variants[constants] = _compat.triton_launcher(triton.__version__, compiled)
+
+
+def count_tasks(rows: Rows) -> int:
+    """One per short row, and one per segment of a hub."""
+    return rows.size - rows.num_hubs + rows.num_segments
 
 
 def power_of_two(size: int) -> int:
@@ -99,9 +106,13 @@ def read_tasks(  # type: ignore[no-untyped-def]
 
 @triton.jit
 def columns(  # type: ignore[no-untyped-def]
-    group: tl.tensor, piece: tl.tensor,
-    HEADS: tl.constexpr, CHANNELS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
-):  # fmt: skip
+    group: tl.tensor,
+    piece: tl.tensor,
+    HEADS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    GROUP: tl.constexpr,
+    WIDTH: tl.constexpr,
+):
     """A group's heads, the columns of one piece of their channels, and which columns exist.
 
     Heads and channels share one axis, so that every Triton version lays a warp along a row.

@@ -5,17 +5,31 @@ from torch import Tensor
 
 from pyg_magna.graph import Rows
 from pyg_magna.kernels.cuda.hop import hop_launches
-from pyg_magna.kernels.cuda.launch import Kernel, columns, read_tasks
+from pyg_magna.kernels.cuda.launch import Kernel, columns, count_tasks, read_tasks
+from pyg_magna.kernels.cuda.pair_terms import term
 
 
 @Kernel
 def _pair_scores(
-    tasks: tl.tensor, source: tl.tensor, key: tl.tensor, query: tl.tensor, att: tl.tensor,
-    slope: tl.float64, out: tl.tensor, count: tl.int32, piece: tl.int32,
-    SUMS: tl.constexpr, MERGE: tl.constexpr, LATER_PIECE: tl.constexpr, HEADS: tl.constexpr,
-    CHANNELS: tl.constexpr, ROWS: tl.constexpr, EDGES: tl.constexpr, GROUP: tl.constexpr,
+    tasks: tl.tensor,
+    source: tl.tensor,
+    key: tl.tensor,
+    query: tl.tensor,
+    att: tl.tensor,
+    negative_slope: tl.float64,
+    out: tl.tensor,
+    count: tl.int32,
+    piece: tl.int32,
+    KIND: tl.constexpr,
+    MERGE: tl.constexpr,
+    LATER_PIECE: tl.constexpr,
+    HEADS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    EDGES: tl.constexpr,
+    GROUP: tl.constexpr,
     WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
+) -> None:
     FLOAT: tl.constexpr = out.dtype.element_ty
     exists, row, begin, end, _ = read_tasks(tasks, tasks, count, MERGE, ROWS)
     stride: tl.constexpr = HEADS * CHANNELS
@@ -32,11 +46,7 @@ def _pair_scores(
         live = e < stop
         other = tl.load(key + node.to(tl.int64) * stride + column, live & inside, 0).to(FLOAT)
         node = tl.load(source + e + EDGES, e + EDGES < stop, 0)  # A step ahead of its use.
-        if SUMS:
-            joint = own + other
-            terms = tl.where(joint > 0, joint, joint * tl.full([], slope, FLOAT)) * weight
-        else:
-            terms = other * (own * weight)
+        terms = term(KIND, own, other, weight, tl.full([], negative_slope, FLOAT))
         score = tl.sum(tl.reshape(terms, ROWS, EDGES, GROUP, WIDTH), 3)
         position, scored = e.to(tl.int64) * HEADS + head, live & (head < HEADS)
         if LATER_PIECE:
@@ -47,8 +57,26 @@ def _pair_scores(
 
 
 def pair_scores(
-    rows: Rows, key: Tensor, query: Tensor, att: Tensor, slope: float | None, out: Tensor
+    *,
+    rows: Rows,
+    key: Tensor,
+    query: Tensor,
+    att: Tensor,
+    kind: int,
+    negative_slope: float,
+    out: Tensor,
 ) -> None:
-    tasks = rows.size - rows.num_hubs + rows.num_segments  # Segments need no merge here.
-    args = rows.tasks, rows.neighbour, key, query, att, slope or 0.0, out
-    _pair_scores(hop_launches(tasks, 0, 0, *att.shape[1:]), args, (slope is not None,))
+    _, heads, channels = att.shape
+    _pair_scores(
+        hop_launches(
+            count_tasks(rows), hubs=0, heads=heads, channels=channels
+        ),  # Nothing to merge.
+        tasks=rows.tasks,
+        source=rows.neighbour,
+        key=key,
+        query=query,
+        att=att,
+        negative_slope=negative_slope,
+        out=out,
+        KIND=kind,
+    )

@@ -26,10 +26,19 @@ def _tanh(x: tl.tensor):  # type: ignore[no-untyped-def]
 
 @Kernel
 def _scores(
-    x: tl.tensor, att: tl.tensor, att2: tl.tensor, out: tl.tensor, out2: tl.tensor, rows: tl.int32,
-    USE_TANH: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr, ROWS: tl.constexpr,
-    GROUP: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    att: tl.tensor,
+    att2: tl.tensor,
+    out: tl.tensor,
+    out2: tl.tensor,
+    rows: tl.int32,
+    USE_TANH: tl.constexpr,
+    HEADS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    GROUP: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
     FLOAT: tl.constexpr = out.dtype.element_ty
     row = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     total = tl.zeros([ROWS, GROUP * WIDTH], FLOAT)
@@ -50,24 +59,32 @@ def _scores(
 
 
 @lru_cache(256)
-def _launches(rows: int, heads: int, channels: int) -> tuple[Launch, Launch]:
-    """Forward and backward."""
+def _launch(rows: int, heads: int, channels: int, backward: bool) -> Launch:
     width = min(power_of_two(channels), 256)
     group = min(power_of_two(heads), 256 // width)
-    block = heads, channels, _TILE // (group * width), group, width
-    down, across = blocks(rows, block[2]), blocks(heads, group)
-    backward = min(down, _PARTIALS), across * blocks(channels, width), 1
-    return Launch((down, across, 1), (rows,), block, 4), Launch(backward, (rows,), block, 4)
+    together = _TILE // (group * width)
+    down, across = blocks(rows, together), blocks(heads, group)
+    if backward:
+        down, across = min(down, _PARTIALS), across * blocks(channels, width)
+    block = {"HEADS": heads, "CHANNELS": channels, "ROWS": together, "GROUP": group, "WIDTH": width}
+    return Launch(grid=(down, across, 1), warps=4, arguments=block | {"rows": rows})
 
 
-def scores(x: Tensor, atts: list[Tensor], use_tanh: bool, outs: list[Tensor]) -> None:
-    _, heads, channels = atts[0].shape
-    args = x, *(*atts, None)[:2], *(*outs, None)[:2]
-    _scores(_launches(x.size(0), heads, channels)[:1], args, (use_tanh,))
+def scores(*, x: Tensor, atts: list[Tensor], use_tanh: bool, outs: list[Tensor]) -> None:
+    (_, heads, channels), two = atts[0].shape, len(atts) > 1
+    _scores(
+        [_launch(x.size(0), heads, channels, backward=False)],
+        x=x,
+        att=atts[0],
+        att2=atts[1] if two else None,
+        out=outs[0],
+        out2=outs[1] if two else None,
+        USE_TANH=use_tanh,
+    )
 
 
 @triton.jit
-def _spread(per_head: tl.tensor, ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
+def _broadcast(per_head: tl.tensor, ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr):  # type: ignore[no-untyped-def]
     return tl.reshape(
         tl.broadcast_to(per_head[:, :, None], ROWS, GROUP, WIDTH), ROWS, GROUP * WIDTH
     )
@@ -75,11 +92,22 @@ def _spread(per_head: tl.tensor, ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH:
 
 @Kernel
 def _scores_backward(
-    x: tl.tensor, att: tl.tensor, att2: tl.tensor, grad: tl.tensor, grad2: tl.tensor,
-    grad_x: tl.tensor, partial: tl.tensor, rows: tl.int32,
-    USE_TANH: tl.constexpr, ACCUMULATE: tl.constexpr, HEADS: tl.constexpr, CHANNELS: tl.constexpr,
-    ROWS: tl.constexpr, GROUP: tl.constexpr, WIDTH: tl.constexpr,
-) -> None:  # fmt: skip
+    x: tl.tensor,
+    att: tl.tensor,
+    att2: tl.tensor,
+    grad: tl.tensor,
+    grad2: tl.tensor,
+    grad_x: tl.tensor,
+    partial: tl.tensor,
+    rows: tl.int32,
+    USE_TANH: tl.constexpr,
+    ACCUMULATE: tl.constexpr,
+    HEADS: tl.constexpr,
+    CHANNELS: tl.constexpr,
+    ROWS: tl.constexpr,
+    GROUP: tl.constexpr,
+    WIDTH: tl.constexpr,
+) -> None:
     FLOAT: tl.constexpr = grad.dtype.element_ty
     pieces: tl.constexpr = (CHANNELS + WIDTH - 1) // WIDTH
     group, piece = tl.program_id(1) // pieces, tl.program_id(1) % pieces
@@ -94,11 +122,11 @@ def _scores_backward(
         feature = tl.load(x + at, live, 0).to(FLOAT)
         if USE_TANH:
             feature = _tanh(feature)
-        incoming = _spread(tl.load(grad + score, present, 0), ROWS, GROUP, WIDTH)
+        incoming = _broadcast(tl.load(grad + score, present, 0), ROWS, GROUP, WIDTH)
         outgoing = incoming * tl.load(att + column, inside, 0).to(FLOAT)
         total += incoming * feature
         if att2 is not None:
-            incoming = _spread(tl.load(grad2 + score, present, 0), ROWS, GROUP, WIDTH)
+            incoming = _broadcast(tl.load(grad2 + score, present, 0), ROWS, GROUP, WIDTH)
             outgoing += incoming * tl.load(att2 + column, inside, 0).to(FLOAT)
             total2 += incoming * feature
         if USE_TANH:
@@ -115,13 +143,28 @@ def _scores_backward(
 
 
 def scores_backward(
-    x: Tensor, atts: list[Tensor], use_tanh: bool, grads: list[Tensor], grad_x: Tensor,
+    *,
+    x: Tensor,
+    atts: list[Tensor],
+    use_tanh: bool,
+    grads: list[Tensor],
+    grad_x: Tensor,
     accumulate: bool,
-) -> Sequence[Tensor]:  # fmt: skip
-    _, heads, channels = atts[0].shape
-    launch = _launches(x.size(0), heads, channels)[1]
+) -> Sequence[Tensor]:
+    (_, heads, channels), two = atts[0].shape, len(atts) > 1
+    launch = _launch(x.size(0), heads, channels, backward=True)
     partial = grads[0].new_empty(launch.grid[0], len(atts), 1, heads, channels)
-    args = x, *(*atts, None)[:2], *(*grads, None)[:2], grad_x, partial
-    _scores_backward([launch], args, (use_tanh, accumulate))
+    _scores_backward(
+        [launch],
+        x=x,
+        att=atts[0],
+        att2=atts[1] if two else None,
+        grad=grads[0],
+        grad2=grads[1] if two else None,
+        grad_x=grad_x,
+        partial=partial,
+        USE_TANH=use_tanh,
+        ACCUMULATE=accumulate,
+    )
     # Separate tensors, because two results of one operator may not share memory.
-    return torch.unbind_copy(partial.sum(0)) if len(atts) > 1 else [partial.sum((0, 1))]  # type: ignore
+    return torch.unbind_copy(partial.sum(0)) if two else [partial.sum((0, 1))]  # type: ignore

@@ -11,14 +11,14 @@ from pyg_magna.kernels.masks import Mask, make_mask
 
 
 class Operands(NamedTuple):
-    """The tensors that get gradients. Slot tensors are in the caller's order."""
+    """The tensors that get gradients. Those per slot are in the caller's order."""
 
     value: Tensor  # [sources, H * C]
     key: Tensor | None = None  # [sources, H * C], what att_src reads; None means the value
-    query: Tensor | None = None  # [targets, H * C], likewise
+    query: Tensor | None = None  # [targets, H * C], what att_dst reads; None means the value
     att_src: Tensor | None = None  # [1, H, C]; None means that there is no such term
     att_dst: Tensor | None = None
-    edge_score: Tensor | None = None  # [slots, H]
+    edge_score: Tensor | None = None  # [slots, H], added before the LeakyReLU
     learned_gains: Tensor | None = None  # [K + 1, H * C], multiplies the gains
     log_weight: Tensor | None = None  # [slots], added after the LeakyReLU; -inf hides a slot
     bias: Tensor | None = None  # [H * C], added to the output
@@ -32,26 +32,27 @@ class Settings(NamedTuple):
     gains: Sequence[float] = (1.0, 0.0)
     carry: float = 1.0
     softmax: bool = True  # If not, edge_score is A itself.
-    use_tanh: bool = False  # Keys pass through tanh.
+    use_tanh: bool = False  # The key and the query pass through tanh.
     negative_slope: float = 1.0
     top_k: int | None = None
     dropout: float = 0.0
     hop_dropout: float = 0.0
-    weights_only: bool = False  # The output is A after one dropout, and no hop is run.
-    # "product" scores att_src . (key * query), and "sum" scores
-    # att_src . leaky(key + query). No other LeakyReLU then follows.
+    # A name from kernels/pair_terms.py scores att_src . term(key, query), and no LeakyReLU follows.
     pair: str = ""
+    weights_only: bool = False  # The output is A after one dropout, and no hop is run.
+    projected: bool = False  # Value, key and query, and so their gradients, never reach the user.
 
 
-class Problem(NamedTuple):
+class Arguments(NamedTuple):
     operands: Operands
     settings: Settings
     graph: Graph
-    keys: Tensor | None  # One dropout key per hop for the weights, then one for the features.
+    seeds: Tensor | None  # Of dropout: one per hop for the weights, then one for the features.
+    needs_backward: bool
 
     @property
     def hops(self) -> int:
-        return len(self.settings.gains) - 1
+        return 0 if self.settings.weights_only else len(self.settings.gains) - 1
 
     @property
     def outer_slope(self) -> float:
@@ -59,30 +60,60 @@ class Problem(NamedTuple):
         return 1.0 if self.settings.pair else self.settings.negative_slope
 
     def weight_mask(self, hop: int) -> Mask:
-        return make_mask(self.settings.dropout, self.keys, hop)
+        return make_mask(self.settings.dropout, self.seeds, hop)
 
     def feature_mask(self, hop: int) -> Mask:
-        return make_mask(self.settings.hop_dropout, self.keys, self.hops + hop)
-
-    def flatten(self) -> tuple:
-        return *self.operands, self.keys, *self.graph, *self.settings
+        return make_mask(self.settings.hop_dropout, self.seeds, self.hops + hop)
 
 
-NUM_OPERANDS = len(Operands._fields)
-NUM_TENSORS = NUM_OPERANDS + 3
-GRAPH_SCHEMA = (
-    "Tensor graph, Tensor counts, SymInt num_sources, SymInt num_targets, SymInt num_slots"
-)
-SCHEMA = (
-    "Tensor value, Tensor? key, Tensor? query, Tensor? att_src, Tensor? att_dst, "
-    "Tensor? edge_score, Tensor? learned_gains, Tensor? log_weight, Tensor? bias, Tensor? keys, "
-    f"{GRAPH_SCHEMA}, "
-    "int heads, ScalarType dtype, float[] gains, float carry, bool softmax, bool use_tanh, "
-    "float slope, int? top_k, float dropout, float hop_dropout, bool weights_only, "
-    " str pair"
-)
+class Result(NamedTuple):
+    """The output, and what backward needs."""
+
+    out: Tensor
+    by_source: Tensor | None  # [slots, H], the weights, with the softmax's sign bit
+    states: Tensor | None  # [K - 1, targets, H * C], Z_1 to Z_(K-1)
 
 
-def unflatten(args: Sequence) -> Problem:
-    keys, *rest = args[NUM_OPERANDS:]
-    return Problem(Operands(*args[:NUM_OPERANDS]), Settings(*rest[5:]), Graph(*rest[:5]), keys)
+def checked(arguments: Arguments) -> Arguments:
+    """With contiguous operands. Kernels trust their shapes, and a parameter or a saved tensor may
+    have been replaced by any tensor."""
+    operands, settings, graph = arguments.operands, arguments.settings, arguments.graph
+    heads, device = settings.heads, graph.data.device
+    channels = operands.value.size(1) // heads
+    width, slots = heads * channels, graph.num_slots
+    shapes = {
+        "value": (graph.num_sources, width),
+        "key": (graph.num_sources, width),
+        "query": (graph.num_targets, width),
+        "att_src": (1, heads, channels),
+        "att_dst": (1, heads, channels),
+        "edge_score": (slots, heads),
+        "learned_gains": (len(settings.gains), width),
+        "log_weight": (slots,),
+        "bias": (width,),
+    }
+    if settings.pair and (operands.att_src is None or operands.att_dst is not None):
+        raise ValueError("A pair score takes its one vector as 'att_src'")
+    if graph.num_sources != graph.num_targets and (
+        list(settings.gains[1:]) != [0]
+        or operands.learned_gains is not None
+        or ((operands.att_dst is not None or settings.pair) and operands.query is None)
+    ):
+        raise ValueError("Between two node sets there is one hop, and the targets need a 'query'")
+    packed = Operands._make(
+        [
+            None if x is None else packed_as(name, x, shapes[name], device)
+            for name, x in zip(Operands._fields, operands, strict=True)
+        ]
+    )
+    return Arguments(packed, settings, graph, arguments.seeds, arguments.needs_backward)
+
+
+def packed_as(name: str, x: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:
+    """``x.contiguous()``, if ``x`` has this shape and device."""
+    if x.shape != shape or x.device != device:
+        raise ValueError(
+            f"'{name}' must have shape {list(shape)} on {device} "
+            f"(got {list(x.shape)} on {x.device})"
+        )
+    return x.contiguous()

@@ -5,87 +5,112 @@ from torch import Tensor
 
 from pyg_magna.graph import Index
 from pyg_magna.kernels.precision import compute_dtype
-from pyg_magna.kernels.protocol import Kernels
-from pyg_magna.ops.propagate.arguments import Problem
+from pyg_magna.kernels.protocol import HopGradients, Kernels, Step
+from pyg_magna.ops.propagate.arguments import Arguments
 
 
-def _start(problem: Problem) -> Tensor:
+def _start(kernels: Kernels, arguments: Arguments) -> Tensor:
     """``Z_0`` but for its fixed gain, which the first hop's carry takes over."""
-    value, learned = problem.operands.value, problem.operands.learned_gains
-    return value if learned is None else (value * learned[0]).to(problem.settings.dtype)
+    value, learned = arguments.operands.value, arguments.operands.learned_gains
+    if learned is None:
+        return value
+    return torch.mul(
+        value, learned[0], out=kernels.scratch(value.shape, arguments.settings.dtype, value)
+    )
 
 
-def _coefficients(problem: Problem, hop: int) -> tuple[float, float, Tensor | None]:
-    gains, carry = problem.settings.gains, problem.settings.carry
-    learned = problem.operands.learned_gains
-    gain = None if learned is None else learned[hop + 1]
-    return carry * gains[0] if hop == 0 else carry, gains[hop + 1], gain
+def _step(arguments: Arguments, hop: int) -> Step:
+    settings, learned = arguments.settings, arguments.operands.learned_gains
+    return Step(
+        carry=settings.carry * settings.gains[0] if hop == 0 else settings.carry,
+        restart=settings.gains[hop + 1],
+        gain=None if learned is None else learned[hop + 1],
+    )
 
 
-def spread(
-    kernels: Kernels, problem: Problem, index: Index, by_target: Tensor, keep: bool
+def run_hops(
+    kernels: Kernels, arguments: Arguments, index: Index, by_target: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """``Z_K``, and with ``keep`` the states ``Z_1`` to ``Z_(K-1)`` that backward reads."""
-    value, dtype, hops = problem.operands.value, problem.settings.dtype, problem.hops
-    shape = problem.graph.num_targets, *value.shape[1:]
-    state = _start(problem)
-    states = kernels.empty((hops - 1, *shape), dtype, value) if keep and hops > 1 else None
+    """``Z_K``, and the states ``Z_1`` to ``Z_(K-1)`` if backward needs them."""
+    value, settings, hops = arguments.operands.value, arguments.settings, arguments.hops
+    state, states = _start(kernels, arguments), None
     if hops == 0:
-        return (state * problem.settings.gains[0]).to(dtype), states
+        return (state * settings.gains[0]).to(settings.dtype), None
 
-    out = kernels.empty(shape, dtype, value)
+    shape = arguments.graph.num_targets, value.size(1)
+    out = kernels.empty(shape, settings.dtype, value)
     buffers = [out]
-    if states is not None:
+    if hops > 1 and arguments.needs_backward:
+        states = kernels.scratch((hops - 1, *shape), settings.dtype, value)
         buffers = [*states.unbind(), out]
     elif hops > 1:
-        buffers = ([kernels.empty(shape, dtype, value), out] * hops)[-hops:]
+        buffers = ([kernels.scratch(shape, settings.dtype, value), out] * hops)[-hops:]
     for hop, buffer in enumerate(buffers):
         kernels.hop(
-            index.incoming, index.slot, by_target, state, value, buffer,
-            *_coefficients(problem, hop), problem.weight_mask(hop),
-        )  # fmt: skip
-        if problem.settings.hop_dropout > 0:
-            kernels.drop(buffer, buffer, problem.feature_mask(hop))
+            rows=index.incoming,
+            slot=index.slot,
+            weights=by_target,
+            state=state,
+            value=value,
+            out=buffer,
+            step=_step(arguments, hop),
+            mask=arguments.weight_mask(hop),
+        )
+        if settings.hop_dropout > 0:
+            kernels.drop(x=buffer, out=buffer, mask=arguments.feature_mask(hop))
         state = buffer
     return out, states
 
 
-def spread_backward(
-    kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, states: Tensor | None,
-    grad: Tensor, grad_weights: Tensor | None,
-) -> tuple[Tensor, Tensor | None]:  # fmt: skip
+def run_hops_backward(
+    kernels: Kernels,
+    arguments: Arguments,
+    index: Index,
+    *,
+    by_source: Tensor,
+    states: Tensor | None,
+    grad: Tensor,
+    grad_weights: Tensor | None,
+) -> tuple[Tensor, Tensor | None]:
     """Gradients of the value and the learned gains. The weights' goes to ``grad_weights``."""
-    value, learned = problem.operands.value, problem.operands.learned_gains
-    settings, hops = problem.settings, problem.hops
-    grad_value = kernels.empty(value.shape, compute_dtype(settings.dtype), value)
+    value, learned = arguments.operands.value, arguments.operands.learned_gains
+    settings, hops = arguments.settings, arguments.hops
+    grad_value = (kernels.scratch if settings.projected else kernels.empty)(
+        value.shape, compute_dtype(settings.dtype), value
+    )
     if hops == 0:
         grad = grad * settings.gains[0]
         grad_value.copy_(grad) if learned is None else grad_value.zero_()
         if grad_weights is not None:
             grad_weights.zero_()
 
-    if settings.hop_dropout > 0:
-        grad = grad.clone()  # It is dropped in place below, and this one is the caller's.
-    inputs = [_start(problem), *(states.unbind() if hops > 1 and states is not None else ())]
+    inputs = [_start(kernels, arguments), *(() if states is None else states.unbind())]
     spare, grad_gains = None, []
     for hop in reversed(range(hops)):
-        first = hop == hops - 1
+        owns_grad = hop < hops - 1  # The last hop's is autograd's, and must stay as it is.
         if settings.hop_dropout > 0:
-            kernels.drop(grad, grad, problem.feature_mask(hop))
+            dropped = grad if owns_grad else kernels.scratch(grad.shape, grad.dtype, grad)
+            kernels.drop(x=grad, out=dropped, mask=arguments.feature_mask(hop))
+            grad = dropped
         grad_state = None
         if hop > 0 or learned is not None:
             grad_state = (
-                kernels.empty(value.shape, settings.dtype, value) if spare is None else spare
+                kernels.scratch(value.shape, settings.dtype, value) if spare is None else spare
             )
         if learned is not None:
             grad_gains.append(kernels.column_dots(grad, value) * settings.gains[hop + 1])
         kernels.hop_backward(
-            index.outgoing, by_source, settings.softmax, inputs[hop], grad, grad_state,
-            grad_value, not first, grad_weights, not first,
-            *_coefficients(problem, hop), problem.weight_mask(hop),
-        )  # fmt: skip
+            rows=index.outgoing,
+            weights=by_source,
+            signed=settings.softmax,
+            state=inputs[hop],
+            grad=grad,
+            out=HopGradients(grad_value, grad_state, grad_weights, accumulate=hop < hops - 1),
+            step=_step(arguments, hop),
+            mask=arguments.weight_mask(hop),
+        )
         if grad_state is not None:
-            spare, grad = None if first else grad, grad_state
+            spare, grad = grad if owns_grad else None, grad_state
 
     if learned is None:
         return grad_value, None

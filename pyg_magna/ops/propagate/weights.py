@@ -1,133 +1,166 @@
-"""Edge attention on any device's kernels: from keys and edge scores to weights, and back."""
-
-from typing import Any
+"""Attention weights on any device's kernels: from the scores' operands to weights, and back."""
 
 import torch
 from torch import Tensor
 
 from pyg_magna.graph import Index
 from pyg_magna.kernels.precision import cast_to, compute_dtype
-from pyg_magna.kernels.protocol import Kernels
-from pyg_magna.ops.propagate.arguments import Problem
+from pyg_magna.kernels.protocol import Kernels, ScoreGradients, Scores
+from pyg_magna.ops.propagate.arguments import Arguments
 from pyg_magna.ops.propagate.pair_scores import score_pairs, score_pairs_backward
 
 
-def slot_buffer(kernels: Kernels, problem: Problem, index: Index) -> Tensor:
+def slot_buffer(kernels: Kernels, arguments: Arguments, index: Index) -> Tensor:
     """One number per slot and head, zero in the slots that no kernel visits."""
-    value, slots = problem.operands.value, problem.graph.num_slots
-    out = kernels.empty(
-        (slots, problem.settings.heads), compute_dtype(problem.settings.dtype), value
-    )
+    settings, slots = arguments.settings, arguments.graph.num_slots
+    out = kernels.scratch((slots, settings.heads), compute_dtype(settings.dtype), index.slot)
     if index.num_live < slots:
         out[index.num_live :].zero_()
     return out
-
-
-def _readers(problem: Problem) -> list[tuple[Tensor | None, list[int]]]:
-    """Each key with the sides that read it (0: source, 1: target). None stands for the value."""
-    keys, atts = problem.operands[1:3], problem.operands[3:5]
-    sides = [side for side in (0, 1) if atts[side] is not None and not problem.settings.pair]
-    if keys[0] is None and keys[1] is None and sides:
-        return [(None, sides)]
-    return [(keys[side], [side]) for side in sides]
-
-
-def weigh(
-    kernels: Kernels, problem: Problem, index: Index, keep: bool
-) -> tuple[Tensor, Tensor | None]:
-    """The weights by target for the hops, and with ``keep`` by source for backward."""
-    value, edge_score = problem.operands.value, problem.operands.edge_score
-    atts: Any = problem.operands[3:5]
-    settings = problem.settings
-    dtype = compute_dtype(settings.dtype)
-    by_source = slot_buffer(kernels, problem, index) if keep else None
-
-    if not settings.softmax:
-        assert edge_score is not None
-        if by_source is not None:
-            kernels.move_rows(edge_score, index.edge, by_source, index.slot)
-        by_target = slot_buffer(kernels, problem, index)
-        kernels.move_rows(edge_score, index.edge, by_target, None)
-        return by_target, by_source
-
-    node_scores: list[Any] = [None, None]
-    for key, sides in _readers(problem):
-        key = value if key is None else key
-        for side in sides:
-            node_scores[side] = kernels.empty((key.size(0), settings.heads), dtype, key)
-        outs = [node_scores[side] for side in sides]
-        kernels.scores(key, [atts[side] for side in sides], settings.use_tanh, outs)
-
-    pair_score = None
-    if settings.pair:
-        pair_score = slot_buffer(kernels, problem, index)
-        score_pairs(kernels, problem, index, pair_score)
-
-    by_target = slot_buffer(kernels, problem, index)
-    kernels.softmax(
-        index, node_scores[0], node_scores[1], pair_score, edge_score,
-        problem.operands.log_weight, problem.outer_slope, settings.top_k, by_target, by_source,
-    )  # fmt: skip
-    return by_target, by_source
 
 
 def to_caller_order(
     kernels: Kernels, index: Index, by_source: Tensor, dtype: torch.dtype
 ) -> Tensor:
     out = kernels.empty(by_source.shape, dtype, by_source)
-    kernels.move_rows(by_source, index.slot, out, index.edge)
+    kernels.move_rows(x=by_source, x_row=index.slot, out=out, out_row=index.edge)
     return out
 
 
-def returned_weights(kernels: Kernels, problem: Problem, index: Index, by_source: Tensor) -> Tensor:
-    if problem.settings.dropout > 0:
-        signed, by_source = by_source, slot_buffer(kernels, problem, index)
-        kernels.drop(signed, by_source, problem.weight_mask(0))
-    return to_caller_order(kernels, index, by_source, problem.settings.dtype).abs_()
+def _readers(arguments: Arguments) -> dict[str, list[str]]:
+    """For each operand that attention vectors read, their names. One pass serves them all."""
+    operands = arguments.operands
+    readers: dict[str, list[str]] = {}
+    if operands.att_src is not None and not arguments.settings.pair:
+        readers["value" if operands.key is None else "key"] = ["att_src"]
+    if operands.att_dst is not None:
+        readers.setdefault("value" if operands.query is None else "query", []).append("att_dst")
+    return readers
+
+
+def attention_weights(
+    kernels: Kernels, arguments: Arguments, index: Index
+) -> tuple[Tensor, Tensor | None]:
+    """The weights by target for the hops, and by source if backward or the caller needs them."""
+    operands, settings = arguments.operands, arguments.settings
+    by_target, by_source = slot_buffer(kernels, arguments, index), None
+    if arguments.needs_backward or settings.weights_only:
+        by_source = slot_buffer(kernels, arguments, index)
+
+    if not settings.softmax:
+        given = operands.edge_score
+        assert given is not None
+        kernels.move_rows(x=given, x_row=index.edge, out=by_target)
+        if by_source is not None:
+            kernels.move_rows(x=given, x_row=index.edge, out=by_source, out_row=index.slot)
+        return by_target, by_source
+
+    node_scores: dict[str, Tensor] = {}
+    for name, readers in _readers(arguments).items():
+        x, atts = getattr(operands, name), [getattr(operands, att) for att in readers]
+        outs = [kernels.scratch((x.size(0), settings.heads), by_target.dtype, x) for _ in atts]
+        kernels.scores(x=x, atts=atts, use_tanh=settings.use_tanh, outs=outs)
+        node_scores.update(zip(readers, outs, strict=True))
+    pair_scores = None
+    if settings.pair:
+        pair_scores = slot_buffer(kernels, arguments, index)
+        score_pairs(kernels, arguments, index, out=pair_scores)
+
+    scores = Scores(
+        source=node_scores.get("att_src"),
+        target=node_scores.get("att_dst"),
+        pair=pair_scores,
+        edge=operands.edge_score,
+        log_weight=operands.log_weight,
+        negative_slope=arguments.outer_slope,
+    )
+    kernels.softmax(
+        index=index, scores=scores, top_k=settings.top_k, by_target=by_target, by_source=by_source
+    )
+    return by_target, by_source
+
+
+def attention_weights_backward(
+    kernels: Kernels,
+    arguments: Arguments,
+    index: Index,
+    *,
+    by_source: Tensor,
+    grad_weights: Tensor,
+    grad_value: Tensor,
+    needs: frozenset[str],
+) -> dict[str, Tensor]:
+    """The gradients of the scores' operands, by name. The value's is added to ``grad_value``."""
+    operands, settings = arguments.operands, arguments.settings
+    grads: dict[str, Tensor] = {}
+    if settings.softmax:
+        heads, dtype = settings.heads, by_source.dtype
+        scores = ScoreGradients(
+            source=kernels.scratch((index.outgoing.size, heads), dtype, by_source),
+            target=kernels.scratch((index.incoming.size, heads), dtype, by_source),
+            log_weight=slot_buffer(kernels, arguments, index) if "log_weight" in needs else None,
+            per_slot="edge_score" in needs or bool(settings.pair),
+        )
+        kernels.softmax_backward(
+            index=index,
+            by_source=by_source,
+            grad=grad_weights,
+            negative_slope=arguments.outer_slope,
+            out=scores,
+        )
+        grads |= _node_scores_backward(kernels, arguments, scores, grad_value)
+        if settings.pair:
+            grads |= score_pairs_backward(kernels, arguments, index, grad_weights, grad_value)
+        if scores.log_weight is not None and operands.log_weight is not None:
+            per_head = to_caller_order(kernels, index, scores.log_weight, dtype)
+            grads["log_weight"] = cast_to(per_head.sum(1), operands.log_weight.dtype)
+    if "edge_score" in needs and operands.edge_score is not None:
+        grads["edge_score"] = to_caller_order(
+            kernels, index, grad_weights, operands.edge_score.dtype
+        )
+    return grads
+
+
+def _node_scores_backward(
+    kernels: Kernels, arguments: Arguments, scores: ScoreGradients, grad_value: Tensor
+) -> dict[str, Tensor]:
+    operands, grads = arguments.operands, {}
+    for name, readers in _readers(arguments).items():
+        x, atts = getattr(operands, name), [getattr(operands, att) for att in readers]
+        if name != "value":
+            grads[name] = (kernels.scratch if arguments.settings.projected else kernels.empty)(
+                x.shape, x.dtype, x
+            )
+        grad_atts = kernels.scores_backward(
+            x=x,
+            atts=atts,
+            use_tanh=arguments.settings.use_tanh,
+            grads=[scores.source if att == "att_src" else scores.target for att in readers],
+            grad_x=grads.get(name, grad_value),
+            accumulate=name == "value",
+        )
+        for reader, att, grad in zip(readers, atts, grad_atts, strict=True):
+            grads[reader] = cast_to(grad, att.dtype)
+    return grads
+
+
+def returned_weights(
+    kernels: Kernels, arguments: Arguments, index: Index, by_source: Tensor
+) -> Tensor:
+    """The output of a call with ``weights_only``."""
+    if arguments.settings.dropout > 0:
+        signed, by_source = by_source, slot_buffer(kernels, arguments, index)
+        kernels.drop(x=signed, out=by_source, mask=arguments.weight_mask(0))
+    return to_caller_order(kernels, index, by_source, arguments.settings.dtype).abs_()
 
 
 def returned_weights_backward(
-    kernels: Kernels, problem: Problem, index: Index, grad: Tensor, grad_weights: Tensor
-) -> None:
-    kernels.move_rows(grad, index.edge, grad_weights, index.slot)
-    grad_weights[index.num_live :].zero_()
-    if problem.settings.dropout > 0:
-        kernels.drop(grad_weights, grad_weights, problem.weight_mask(0))
-
-
-def weigh_backward(
-    kernels: Kernels, problem: Problem, index: Index, by_source: Tensor, grad_weights: Tensor,
-    grad_value: Tensor, edge_needs_grad: bool, grad_log_weight: Tensor | None,
-) -> list[Tensor | None]:  # fmt: skip
-    """Gradients of both keys, both attention vectors and the edge score.
-
-    Where the value served as a key, that gradient is added to ``grad_value``.
-    """
-    value, edge_score = problem.operands.value, problem.operands.edge_score
-    atts: Any = problem.operands[3:5]
-    settings = problem.settings
-    grads: list[Tensor | None] = [None] * 5
-    if settings.softmax:
-        grad_source, grad_target = (
-            kernels.empty((rows.size, settings.heads), by_source.dtype, value)
-            for rows in (index.outgoing, index.incoming)
-        )
-        kernels.softmax_backward(
-            index, by_source, grad_weights, problem.outer_slope, grad_source, grad_target,
-            edge_needs_grad or bool(settings.pair), grad_log_weight,
-        )  # fmt: skip
-        if settings.pair:
-            grads[:3] = score_pairs_backward(kernels, problem, index, grad_weights, grad_value)
-        for key, sides in _readers(problem):
-            grad_key = grad_value
-            if key is not None:
-                grad_key = grads[sides[0]] = kernels.empty(key.shape, key.dtype, key)
-            grad_atts = kernels.scores_backward(
-                value if key is None else key, [atts[side] for side in sides], settings.use_tanh,
-                [(grad_source, grad_target)[side] for side in sides], grad_key, key is None,
-            )  # fmt: skip
-            for side, grad in zip(sides, grad_atts, strict=True):
-                grads[2 + side] = cast_to(grad, atts[side].dtype)
-    if edge_score is not None and edge_needs_grad:
-        grads[4] = to_caller_order(kernels, index, grad_weights, edge_score.dtype)
-    return grads
+    kernels: Kernels, arguments: Arguments, index: Index, grad: Tensor
+) -> Tensor:
+    """The gradient of the weights by source."""
+    out = slot_buffer(kernels, arguments, index)
+    kernels.move_rows(x=grad, x_row=index.edge, out=out, out_row=index.slot)
+    out[index.num_live :].zero_()
+    if arguments.settings.dropout > 0:
+        kernels.drop(x=out, out=out, mask=arguments.weight_mask(0))
+    return out

@@ -6,19 +6,19 @@ which spin for milliseconds after every torch operation.
 
 import ctypes
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import Any
 
-import torch
+from pyg_magna import _compat
 
 _forked = False
 
 
 @cache
-def _openmp() -> Any:
+def _openmp() -> Callable | None:
     """The entry to the OpenMP runtime that torch links, or None if it cannot be used."""
-    parallel = getattr(ctypes.CDLL(torch._C.__file__), "GOMP_parallel", None)
+    parallel = getattr(_compat.torch_symbols(), "GOMP_parallel", None)
     if parallel is None or _forked:  # A fork inherits the team's bookkeeping but not its threads.
         return None
     parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
@@ -42,7 +42,7 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def run(function: Any, frame: Any, threads: int) -> None:
+def run(function: Callable, frame: ctypes.Array, threads: int) -> None:
     """Call ``function(frame)`` once on each of ``threads`` threads, without the GIL, and wait."""
     if threads == 1:
         function(frame)

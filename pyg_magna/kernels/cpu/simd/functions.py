@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from llvmlite import ir
 from numba.core import types
 
-from pyg_magna.kernels.cpu.simd.lanes import Emit, primitive, splat
+from pyg_magna.kernels.cpu.simd.lanes import Emit, inline, primitive, splat, where
 
 # Bits, mantissa bits, exponent bias, Taylor degree, and the argument below which exp gives 0.
 _FORMATS = {types.float32: (32, 23, 127, 7, -87.0), types.float64: (64, 52, 1023, 13, -708.0)}
@@ -55,6 +55,11 @@ def _exp_parts(e: Emit, x: ir.Value) -> tuple[ir.Value, ir.Value]:
     series = _polynomial(e, r, [1 / math.factorial(order) for order in range(1, degree + 1)])
     scale = b.bitcast(b.shl(b.bitcast(shifted, words), splat(words, mantissa)), kind)
     return b.select(underflows, splat(kind, 0.0), scale), b.fmul(series, r)
+
+
+@inline
+def leaky_relu(x: ir.Value, negative_slope: float) -> ir.Value:
+    return where(x > 0, x, x * negative_slope)
 
 
 @primitive(lambda x: x)

@@ -5,20 +5,21 @@ Numba keeps an array accumulator in memory, and its loop vectoriser does badly o
 the usual operators, and LLVM fits it to the processor, odd widths included.
 
 A kernel argument of this type carries no data. It is a *tile*: a shape and a precision, fixed at
-compile time, that ``load``, ``fill`` and ``spread`` give to their results.
+compile time, that ``load``, ``fill`` and ``broadcast`` give to their results.
 """
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
 
-import torch
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.typing.templates import AbstractTemplate, infer_global, signature
+from numba.core.base import BaseContext
+from numba.core.datamodel import DataModelManager
+from numba.core.typing.templates import AbstractTemplate, Signature, infer_global, signature
 from numba.extending import lower_builtin, models, register_jitable, register_model
 
-CAPABILITY = torch.backends.cpu.get_cpu_capability()
+from pyg_magna import _compat
+
 INT32 = ir.IntType(32)
 ELEMENTS = {
     types.float32: ir.FloatType(),
@@ -28,7 +29,7 @@ ELEMENTS = {
 }
 _CONTRACT = ("contract",)  # Fused multiply-add only: the other fast-math flags would hide NaN.
 
-inline = register_jitable(_nrt=False, forceinline=True, error_model="numpy")
+inline = register_jitable(forceinline=True, error_model="numpy", **_compat.numba_without_runtime())
 
 
 def pitch(heads: int, width: int) -> int:
@@ -57,14 +58,14 @@ class Lanes(types.Type):
 
 @register_model(Lanes)
 class _Model(models.PrimitiveModel):
-    def __init__(self, manager: Any, lanes: Lanes) -> None:
+    def __init__(self, manager: DataModelManager, lanes: Lanes) -> None:
         super().__init__(manager, lanes, lanes.llvm)
 
 
 class Emit:
     """The code generator's state during one call of a primitive."""
 
-    def __init__(self, context: Any, builder: ir.IRBuilder, call: Any) -> None:
+    def __init__(self, context: BaseContext, builder: ir.IRBuilder, call: Signature) -> None:
         self.context, self.builder = context, builder
         self.types, self.result = call.args, call.return_type
 
@@ -82,11 +83,10 @@ class Emit:
         return self.shuffle(self.builder.insert_element(single, scalar, INT32(0)), [0] * lanes.size)
 
     def resize(self, vector: ir.Value, wanted: ir.VectorType) -> ir.Value:
-        """Convert between float precisions."""
+        """Convert between fp32 and fp64."""
         if vector.type == wanted:
             return vector
-        order = [ir.HalfType(), ir.FloatType(), ir.DoubleType()]
-        grows = order.index(wanted.element) > order.index(vector.type.element)
+        grows = wanted.element == ir.DoubleType()
         return (self.builder.fpext if grows else self.builder.fptrunc)(vector, wanted)
 
     def address(self, pointer: ir.Value, offset: ir.Value, vector: ir.Type) -> ir.Value:
@@ -103,10 +103,10 @@ def splat(kind: ir.VectorType, number: float) -> ir.Constant:
     return ir.Constant(kind, [kind.element(number)] * kind.count)
 
 
-def _register(key: Any, result: Callable, emit: Callable, *patterns: tuple) -> None:
+def _register(key: Callable, result: Callable, emit: Callable, *patterns: tuple) -> None:
     # Typing and lowering are registered directly: @overload would compile a function per call.
     class Template(AbstractTemplate):
-        def generic(self, args: tuple, keywords: dict) -> Any:
+        def generic(self, args: tuple, keywords: dict) -> Signature | None:
             args = tuple(map(types.unliteral, args))
             returned = result(*args)
             return None if returned is None else signature(returned, *args)
@@ -118,24 +118,24 @@ def _register(key: Any, result: Callable, emit: Callable, *patterns: tuple) -> N
         )
 
 
-def primitive(result: Callable) -> Callable[[Callable], Callable[..., Any]]:
+def primitive(result: Callable) -> Callable[[Callable], Callable]:
     """Make a kernel function of a code generator. ``result`` maps argument types to its type."""
 
-    def decorate(emit: Callable) -> Callable[..., Any]:
+    def decorate(emit: Callable) -> Callable:
         _register(emit, result, emit, (types.VarArg(types.Any),))
         return emit
 
     return decorate
 
 
-def _first_lanes(*args: types.Type) -> Any:
+def _first_lanes(*args: types.Type) -> types.Type:
     return next((arg for arg in args if isinstance(arg, Lanes)), None)
 
 
 def _binary(keys: list, on_floats: str, on_integers: str) -> None:
     compares = not on_floats.isalpha() and not on_integers[0].isalpha()
 
-    def result(*args: types.Type) -> Any:
+    def result(*args: types.Type) -> types.Type:
         lanes = _first_lanes(*args)
         return lanes.of(types.boolean) if lanes and compares else lanes
 
@@ -189,7 +189,7 @@ def where(e: Emit, condition: ir.Value, a: ir.Value, b: ir.Value) -> ir.Value:
 
 
 @primitive(lambda tile, per_head: tile)
-def spread(e: Emit, tile: ir.Value, per_head: ir.Value) -> ir.Value:
+def broadcast(e: Emit, tile: ir.Value, per_head: ir.Value) -> ir.Value:
     """Repeat each head's number over its channels."""
     lanes = e.result
     return e.shuffle(per_head, [min(k // lanes.pitch, lanes.heads - 1) for k in range(lanes.size)])

@@ -42,15 +42,23 @@ def capture(step):
 
 
 @pytest.mark.parametrize("kind", ["gat", "magna", "rmagna"])
-def test_no_synchronisation_after_the_first_call(kind):
+def test_only_the_check_of_the_edges_waits(kind, monkeypatch):
     step, _ = training_step(kind, dropout=0.2)
     step()
+    monkeypatch.setattr(cache, "_is_unchanged", lambda part, stored: True)
     torch.cuda.set_sync_debug_mode("error")
     try:
         out = step()[0]
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert out.isfinite().all()
+
+
+def test_reduce_overhead_follows_a_new_graph_of_the_same_size():
+    conv, x = GATConv(4, 8, 8).cuda(), torch.randn(12, 4, device="cuda")
+    compiled = torch.compile(conv, mode="reduce-overhead")
+    for edges in [hub_graph(device="cuda")] * 3 + [torch.randint(12, (2, 1800), device="cuda")]:
+        assert_close(compiled(x, edges), conv(x, edges))
 
 
 @pytest.mark.parametrize("kind", ["gat", "magna", "rmagna"])

@@ -2,6 +2,7 @@
 
 import gc
 import re
+from unittest.mock import patch
 
 import torch
 import triton
@@ -9,9 +10,11 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource
 
 from pyg_magna import ops
-from pyg_magna.graph import prepared
+from pyg_magna.graph import prepare, prepared
 from pyg_magna.kernels.cuda.launch import Kernel
+from pyg_magna.kernels.pair_terms import PAIR_TERMS
 from pyg_magna.nn import GATConv, GATv2Conv, MAGNAConv, RMAGNAConv
+from pyg_magna.ops.propagate import Operands, Settings, propagate
 from tests.support import features, hub_graph
 
 POINTERS = {
@@ -20,14 +23,13 @@ POINTERS = {
     torch.float16: "*fp16",
     torch.bfloat16: "*bf16",
     torch.int32: "*i32",
-    torch.bool: "*i1",
 }
 
 
 def run_every_option():
     edge_index = hub_graph()
     everything = {"edge_dim": 2, "dropout": 0.1, "hop_dropout": 0.1, "top_k": 3, "theta": "learn"}
-    for dtype in POINTERS.keys() - {torch.int32, torch.bool}:
+    for dtype in POINTERS.keys() - {torch.int32}:
         x, attr = features(12, 4, dtype=dtype), features(1800, 2, dtype=dtype)
         conv = MAGNAConv(4, 5, 3, K=2, **everything).to(dtype)
         out, (_, weights) = conv(x, edge_index, attr, return_attention_weights=True)
@@ -48,6 +50,12 @@ def run_every_option():
     out.sum().backward()
     relational = RMAGNAConv(4, 8, 3, heads=8, K=2)
     relational(x, edge_index, edge_index[0] % 3, edge_mask=edge_index[0] > 2).sum().backward()
+    graph = prepare(edge_index, 12, 12)
+    operands = Operands(
+        x, att_src=torch.ones(1, 2, 2), log_weight=torch.zeros(1800, requires_grad=True)
+    )
+    with patch.dict(PAIR_TERMS, sum=PAIR_TERMS["sum"]._replace(degree=None)):
+        propagate(graph, operands, Settings(2, x.dtype, pair="sum")).sum().backward()
     for needs_grad in True, False:
         weight = torch.rand(1800, 2, requires_grad=needs_grad)
         ops.diffuse(x.view(12, 2, 2), edge_index, weight, K=2).sum().backward()
@@ -56,15 +64,13 @@ def run_every_option():
 def main(capability):
     seen = {}
 
-    def compile_instead(kernel, launches, args, options=()):
-        for _, scalars, block, warps in launches:
-            compile_one(kernel, args + scalars, options + block, warps)
+    def compile_instead(kernel, launches, **named):
+        for launch in launches:
+            compile_one(kernel, kernel.in_order(named | launch.arguments), launch.warps)
 
-    def compile_one(kernel, args, constants, warps):
+    def compile_one(kernel, arguments, warps):
         function, signature, fixed, aligned = kernel.function, {}, {}, {}
-        for position, (param, arg) in enumerate(
-            zip(function.params, args + constants, strict=True)
-        ):
+        for position, (param, arg) in enumerate(zip(function.params, arguments, strict=True)):
             if param.is_constexpr or arg is None:
                 signature[param.name], fixed[param.name] = "constexpr", arg
             elif torch.is_tensor(arg):

@@ -27,5 +27,5 @@ def test_interpreted_kernels_match_the_oracle():
 
 @pytest.mark.parametrize("capability", [80, 90])
 def test_every_variant_compiles(capability):
-    code = f"from tests.ops.compile_variants import main; main({capability})"
+    code = f"from tests.kernels.compile_variants import main; main({capability})"
     assert "compiled" in run_python(code, timeout=1800)

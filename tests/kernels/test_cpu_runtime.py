@@ -21,7 +21,7 @@ from tests.support import ROOT, features, run_python
 def step():
     """A step large enough to be split, with one head."""
     edges, before = torch.randint(9000, (2, 60_000)), torch.get_num_threads()
-    shapes = [(9000, 7)] * 3 + [(1, 1, 7)] * 2 + [(69_000, 1), (3, 7)]
+    shapes = [(9000, 7)] * 3 + [(1, 1, 7)] * 2 + [(69_000, 1), (3, 7), (69_000,)]
     operands = Operands(*(features(*shape, dtype=torch.float) for shape in shapes))
 
     graph, ends = prepare(edges, 9000, 9000), operands[1:3]
@@ -34,7 +34,7 @@ def step():
         out = propagate(prepare(edges, 9000, 9000, "replace"), operands, settings)
         outs = out, feature_scores(*joint), joint_scores(*joint, *ends, edges, 0.2, graph)
         seeds = [x.detach() for x in outs]
-        return *outs, *torch.autograd.grad(outs, (*operands, *joint[:2]), seeds)
+        return *outs, *torch.autograd.grad(outs, (*operands[:-1], *joint[:2]), seeds)
 
     yield run
     torch.set_num_threads(before)
@@ -106,7 +106,7 @@ def test_tanh_is_accurate_over_its_range(dtype):
     x = torch.logspace(-30, 3, 5000, dtype=dtype)
     x = torch.cat([x, -x, x.new_tensor([0, torch.inf, -torch.inf, torch.nan])])
     out = torch.empty(len(x), 1, dtype=dtype)
-    scores(x.view(-1, 1), [x.new_ones(1, 1, 1)], True, [out])
+    scores(x=x.view(-1, 1), atts=[x.new_ones(1, 1, 1)], use_tanh=True, outs=[out])
     torch.testing.assert_close(
         out[:, 0], x.tanh(), rtol=4 * torch.finfo(dtype).eps, atol=0, equal_nan=True
     )
