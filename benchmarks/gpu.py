@@ -42,7 +42,7 @@ def main():
         pool.starmap(fill_compile_cache, [(case, args.root) for case in small])
     pool.join()
     # These two need most of the GPU's memory to themselves.
-    if tests.wait() or pytest.main([*options, "tests/ops/test_cuda.py", "-k", "31"]):
+    if tests.wait() or pytest.main([*options, "tests/kernels/test_cuda.py", "-k", "31"]):
         sys.exit("The GPU tests failed.")
 
     torch.cuda.empty_cache()

@@ -18,6 +18,7 @@ OPTIONS = {
     "top-5": ({"top_k": 5}, True),
     "hop dropout": ({"hop_dropout": 0.2}, True),
     "learned decay": ({"theta": "learn"}, True),
+    "gated hops": ({"theta": "gate"}, True),
     "recomputed": ({}, True),
 }
 

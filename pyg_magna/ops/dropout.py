@@ -40,7 +40,7 @@ def _forward(arguments: _Arguments) -> Tensor:
 
 
 def _backward(arguments: _Arguments, grad: Tensor, needs: Sequence[bool]) -> Gradients:
-    return [_dropout.output(arguments._replace(x=grad))]
+    return [_dropout.output(_Arguments(grad, arguments.seeds, arguments.p))]
 
 
 _dropout: Differentiable[_Arguments, Tensor] = Differentiable(

@@ -9,6 +9,7 @@ from torch_geometric.utils import softmax
 from pyg_magna.graph import check_edges, endpoints, num_edges, prepare
 from pyg_magna.kernels.precision import compute_dtype
 from pyg_magna.ops.dispatch import check_reference_edges, use_fused
+from pyg_magna.ops.library import replaced
 from pyg_magna.ops.propagate import Operands, Settings, propagate, propagate_with_attention
 from pyg_magna.ops.propagate.reference import reference_hop
 
@@ -66,7 +67,7 @@ def diffuse(x: Tensor, edge_index: Adj, weight: Tensor, K: int = 6, alpha: float
         :math:`Z_K`, of shape ``[N, H, C]``.
     """
     _check_inputs("x", x, edge_index, "weight", weight)
-    settings = _settings(x, weight, K=K, alpha=alpha, dropout=0.0)._replace(softmax=False)
+    settings = replaced(_settings(x, weight, K=K, alpha=alpha, dropout=0.0), softmax=False)
     return _run(x, edge_index, weight, settings, needs_weights=False)[0]
 
 

@@ -7,7 +7,7 @@ dispatcher, which on a small graph takes longer than the kernels.
 
 from collections.abc import Callable, Iterator, Sequence
 from operator import attrgetter
-from typing import Generic, Protocol, TypeVar, cast, get_type_hints
+from typing import Generic, NamedTuple, Protocol, TypeVar, cast, get_type_hints
 
 import torch
 from torch import Tensor
@@ -16,6 +16,7 @@ from pyg_magna import _compat
 
 Arguments = TypeVar("Arguments", bound=tuple)
 Result = TypeVar("Result", bound=Tensor | tuple)
+Record = TypeVar("Record", bound=NamedTuple)
 Gradients = Sequence[Tensor | None]
 
 _library = torch.library.Library("pyg_magna", "FRAGMENT")
@@ -200,6 +201,13 @@ class Differentiable(Operator[Arguments, Result]):
         return *[x if need else None for x, need in zip(grads, needs, strict=False)], *[None] * (
             len(needs) - count
         )
+
+
+def replaced(record: Record, **changes: object) -> Record:
+    """``record._replace``, which ``torch.compile`` cannot trace in torch 2.8."""
+    kind = type(record)
+    values = [changes.get(name, getattr(record, name)) for name in kind._fields]
+    return kind(*values)  # type: ignore[call-overload]
 
 
 def differentiable_gradients(

@@ -108,6 +108,16 @@ def test_attention_returns_the_weights_that_it_used(device, path):
     )
 
 
+def test_the_functions_compile_whole():
+    def both(value, edge_index, score):
+        out, weights = ops.attention(value, edge_index, score, return_attention_weights=True)
+        return ops.diffuse(out, edge_index, weights, K=2)
+
+    inputs = features(12, 3, 5), awkward_graph(), features(46, 3)
+    out = torch.compile(both, backend="aot_eager", fullgraph=True)(*inputs)
+    assert_same_function(out, both(*inputs), {"value": inputs[0], "score": inputs[2]})
+
+
 def test_attention_dropout_keeps_the_mean(device, path):
     loops = torch.arange(400, device=device).expand(2, -1)
     value = torch.ones(400, 3, 5, dtype=torch.double, device=device)

@@ -5,6 +5,7 @@ from torch import Tensor
 
 from pyg_magna.graph import Graph
 from pyg_magna.kernels.masks import draw_seeds
+from pyg_magna.ops.library import replaced
 from pyg_magna.ops.propagate.arguments import Arguments, Operands, Settings
 from pyg_magna.ops.propagate.operator import operator
 
@@ -30,12 +31,12 @@ def propagate_with_attention(
         after_dropout: Return the weights after dropout, as PyG does. All hops then share one mask.
     """
     seeds, value = _seeds(operands, settings), operands.value
-    scored = operands._replace(learned_gains=None, bias=None)
+    scored = replaced(operands, learned_gains=None, bias=None)
     if operands.key is not None:
         query = value if operands.query is None else operands.query
-        scored = scored._replace(value=operands.key, key=None, query=query)
+        scored = replaced(scored, value=operands.key, key=None, query=query)
     dropout = settings.dropout if after_dropout else 0.0
-    first = settings._replace(weights_only=True, dropout=dropout)
+    first = replaced(settings, weights_only=True, dropout=dropout)
     used = attention = _run(scored, first, graph, seeds)
     if slots is not None:
         attention = used.index_select(0, slots)
@@ -43,7 +44,7 @@ def propagate_with_attention(
     weighted = Operands(
         value, edge_score=used, learned_gains=operands.learned_gains, bias=operands.bias
     )
-    second = settings._replace(softmax=False, pair="", dropout=settings.dropout - dropout)
+    second = replaced(settings, softmax=False, pair="", dropout=settings.dropout - dropout)
     return _run(weighted, second, graph, seeds), attention
 
 
