@@ -1,16 +1,22 @@
-"""Each layer beside what it must equal: PyG's own layer, or the plain definition."""
+"""Each layer beside what it must equal: PyG's own layer, or its reference implementation."""
 
 import pytest
 import torch_geometric.nn
 
-from pyg_magna import nn
-from pyg_magna.nn.reference import magna_conv
+from pyg_magna import backend, nn
 from tests.support import randomise
+
+
+class ReferenceMAGNAConv(nn.MAGNAConv):
+    def forward(self, *args, **kwargs):
+        with backend("reference"):
+            return super().forward(*args, **kwargs)
+
 
 PAIRS = {
     "gat": (nn.GATConv, torch_geometric.nn.GATConv),
     "gatv2": (nn.GATv2Conv, torch_geometric.nn.GATv2Conv),
-    "magna": (nn.MAGNAConv, magna_conv.MAGNAConv),
+    "magna": (nn.MAGNAConv, ReferenceMAGNAConv),
 }
 each_pair = pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 

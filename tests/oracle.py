@@ -41,7 +41,16 @@ def _loop_feature(conv, entering, width):
     return reduce(torch.stack(entering), 0)
 
 
-def magna(conv, x, edge_index, edge_attr=None, edge_type=None, rel_emb=None, edge_mask=None):
+def magna(
+    conv,
+    x,
+    edge_index,
+    edge_attr=None,
+    edge_type=None,
+    rel_emb=None,
+    edge_mask=None,
+    edge_weight=None,
+):
     """The output of a MAGNAConv or RMAGNAConv, and its attention matrix."""
     p = {name: value.double().cpu() for name, value in conv.named_parameters()}
     pair = isinstance(x, tuple)
@@ -57,20 +66,23 @@ def magna(conv, x, edge_index, edge_attr=None, edge_type=None, rel_emb=None, edg
     if edge_type is not None:
         table = p["rel_emb"] if rel_emb is None else rel_emb.double().cpu()
         features = [table[k] for k in edge_type.tolist()]
-    listed = list(zip(edges, features, strict=True))
+    one = torch.ones((), dtype=torch.double)
+    weights = [one] * len(edges) if edge_weight is None else list(edge_weight.double().cpu())
+    listed = list(zip(edges, features, weights, strict=True))
     if edge_mask is not None:
         listed = [item for item, kept in zip(listed, edge_mask.tolist(), strict=True) if kept]
+    listed = [item for item in listed if item[2] != 0]
     if conv.add_self_loops and not pair and edge_type is None:
         listed = [item for item in listed if item[0][0] != item[0][1]]
     for node in range(0 if pair else size):
-        entering = [feature for (_, i), feature in listed if i == node]
+        entering = [feature for (_, i), feature, _ in listed if i == node]
         if conv.add_self_loops or not entering:
             feature = p.get("loop_emb")
             if edge_attr is not None:
                 feature = _loop_feature(conv, entering, edge_attr.size(1))
-            listed.append(((node, node), feature))
+            listed.append(((node, node), feature, one))
 
-    edges = [edge for edge, _ in listed]
+    edges = [edge for edge, _, _ in listed]
     sources, targets = [j for j, _ in edges], [i for _, i in edges]
     value, own = project("lin", x_src), project("lin_dst", x_dst)
     key, query = project("lin_src", x_src)[sources], own[targets]
@@ -86,9 +98,11 @@ def magna(conv, x, edge_index, edge_attr=None, edge_type=None, rel_emb=None, edg
         "dot": lambda: key * query / conv.out_channels**0.5,
     }[conv.score]().sum(-1)
     if listed and listed[0][1] is not None:
-        related = project("lin_rel", torch.stack([feature for _, feature in listed]))
+        related = project("lin_rel", torch.stack([feature for _, feature, _ in listed]))
         scores = scores + (p["att_rel"] * related.tanh()).sum(-1)
     scores = leaky(scores) if conv.score in ("magna", "gat") else scores
+    if listed:
+        scores = scores + torch.stack([weight for _, _, weight in listed]).log().unsqueeze(1)
     matrix = attention_matrix(edges, scores, size, len(x_src), conv.top_k)
 
     theta = p["theta_logits"].softmax(0) if "theta_logits" in p else conv.theta

@@ -20,7 +20,7 @@ def whole_number(name: str, value: Any, low: int, high: float = math.inf) -> int
     return number
 
 
-def count_nodes(x: Any) -> int:
+def count_nodes(x: object) -> int:
     if not isinstance(x, Tensor) or x.dim() != 2:
         found = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
         raise ValueError(f"'x' must be one tensor of shape [N, F] (got {found})")

@@ -18,6 +18,7 @@ def attention_discrepancy(
     :math:`A_i` holds the one-hop attention on the :math:`d_i` edges that enter node i, added loops
     included, and :math:`U_i` holds :math:`1 / d_i` for each. A node without an edge gets 0.
     """
-    _, target, weight, _, size = read_attention(conv, x, edge_index, **inputs)
+    attention = read_attention(conv, x, edge_index, **inputs)
+    target, weight, size = attention.target, attention.weight, attention.num_nodes
     count = degree(target, size, weight.dtype).clamp(min=1).unsqueeze(1)
     return scatter((weight - 1 / count[target]).square(), target, 0, size, "sum").sqrt() / count

@@ -5,9 +5,11 @@ from itertools import cycle
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-PLAIN: dict[str, Any] = {"parse_math": False, "usetex": False}  # Names are never TeX.
+Colour = Any  # Whatever matplotlib takes for one.
+LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}  # Names are never TeX.
 
 
 def require_matplotlib() -> "type[Figure]":
@@ -23,7 +25,7 @@ def new_figure(width: float, height: float) -> "Figure":
     return require_matplotlib()(figsize=(width, height), dpi=130, layout="constrained")
 
 
-def palette(keys: Sequence[str]) -> dict[str, Any]:
+def palette(keys: Sequence[str]) -> dict[str, Colour]:
     """A colour per key: ten strong ones, then their pale forms, then twenty more."""
     require_matplotlib()
     from matplotlib import color_sequences
@@ -33,8 +35,10 @@ def palette(keys: Sequence[str]) -> dict[str, Any]:
     return dict(zip(keys, cycle(colours)))
 
 
-def plain_legend(owner: Any, handles: Sequence, labels: Sequence[str], **options: Any) -> None:
+def literal_legend(
+    owner: "Axes | Figure", handles: Sequence, labels: Sequence[str], **options: Any
+) -> None:
     # The labels go in afterwards, since matplotlib may drop those that start with "_".
     legend = owner.legend(handles, [" "] * len(labels), frameon=False, **options)
     for text, label in zip(legend.get_texts(), labels, strict=True):
-        text.set(text=label, **PLAIN)
+        text.set(text=label, **LITERAL)

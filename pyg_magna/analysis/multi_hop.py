@@ -14,12 +14,17 @@ from pyg_magna.ops import diffuse
 
 
 def multi_hop_attention(
-    conv: torch.nn.Module, x: Tensor, edge_index: Adj, targets: Tensor | Sequence[int],
+    conv: torch.nn.Module,
+    x: Tensor,
+    edge_index: Adj,
+    targets: Tensor | Sequence[int],
     **inputs: Any,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """Each target's weight on every node, ``[len(targets), N, H]``.
 
-    These weights times the layer's values are each head's output in evaluation mode.
+    These weights times the layer's values are each head's output in evaluation mode. With
+    ``theta="gate"`` every channel has weights of its own, so the shape is
+    ``[len(targets), N, H, C]``.
 
     Args:
         conv: A ``MAGNAConv``, ``RMAGNAConv``, ``GATConv``, ``GATv2Conv`` or ``AGNNConv``.
@@ -29,37 +34,44 @@ def multi_hop_attention(
         **inputs: The layer's other inputs, such as ``edge_attr`` or ``edge_type``.
     """
     nodes = target_nodes(targets, x)
-    return diffused_rows(read_attention(conv, x, edge_index, **inputs), nodes)
+    attention = read_attention(conv, x, edge_index, **inputs)
+    rows = diffused_rows(attention, nodes)
+    return rows if attention.gated else rows.squeeze(3)
 
 
 def attention_by_distance(
-    conv: torch.nn.Module, x: Tensor, edge_index: Adj, targets: Tensor | Sequence[int],
+    conv: torch.nn.Module,
+    x: Tensor,
+    edge_index: Adj,
+    targets: Tensor | Sequence[int],
     **inputs: Any,
-) -> Tensor:  # fmt: skip
+) -> Tensor:
     """Each target's weight on the nodes 0 to K hops away, ``[len(targets), K + 1, H]``.
 
     A node's distance is the length of the shortest path from it to the target. The arguments are
-    those of :func:`multi_hop_attention`.
+    those of :func:`multi_hop_attention`, and a gate adds the same last dimension.
     """
     nodes = target_nodes(targets, x)
     attention = read_attention(conv, x, edge_index, **inputs)
     rows, lengths = diffused_rows(attention, nodes), len(attention.theta)
-    index = distances(attention, nodes, lengths - 1).to(rows.device).unsqueeze(2).expand_as(rows)
-    totals = rows.new_zeros(len(nodes), lengths + 1, rows.size(2)).scatter_add_(1, index, rows)
-    return totals[:, :lengths]
+    index = distances(attention, nodes, lengths - 1).to(rows.device)[:, :, None, None]
+    totals = rows.new_zeros(len(nodes), lengths + 1, *rows.shape[2:])
+    totals = totals.scatter_add_(1, index.expand_as(rows), rows)[:, :lengths]
+    return totals if attention.gated else totals.squeeze(3)
 
 
 def diffused_rows(attention: Attention, targets: Tensor) -> Tensor:
-    """A row of a power of ``A`` is a column of that power of its transpose."""
-    source, target, weight, theta, size = attention
-    transposed = torch.stack([target, source])
-    columns = torch.arange(len(targets), device=weight.device)
-    state = weight.new_zeros(size, weight.size(1), len(targets))
-    for step, gain in enumerate(reversed(theta)):
-        if step > 0:
-            state = diffuse(state, transposed, weight, K=1, alpha=0.0)
-        state[targets, :, columns] += gain
-    return state.permute(2, 0, 1).contiguous()
+    """The targets' rows of ``sum_k theta[k] A^k``, ``[len(targets), N, H, C or 1]``."""
+    # A row of a power of A is a column of that power of its transpose.
+    transposed, weight = torch.stack([attention.target, attention.source]), attention.weight
+    power = weight.new_zeros(attention.num_nodes, weight.size(1), len(targets))
+    power[targets, :, torch.arange(len(targets), device=weight.device)] = 1
+    rows = weight.new_zeros(len(targets), attention.num_nodes, *attention.theta.shape[1:])
+    for length, theta in enumerate(attention.theta):
+        if length > 0:
+            power = diffuse(power, transposed, weight, K=1, alpha=0.0)
+        rows.addcmul_(power.permute(2, 0, 1).unsqueeze(3), theta)
+    return rows
 
 
 def distances(attention: Attention, targets: Tensor, limit: int) -> Tensor:

@@ -13,10 +13,11 @@ from torch_geometric.typing import Adj
 from pyg_magna.analysis.attention import read_attention
 from pyg_magna.analysis.checks import count_nodes, whole_number
 from pyg_magna.analysis.excerpt import Excerpt, choose
-from pyg_magna.analysis.figures import PLAIN, new_figure, palette, plain_legend
+from pyg_magna.analysis.figures import LITERAL, Colour, literal_legend, new_figure, palette
 from pyg_magna.analysis.multi_hop import diffused_rows, distances
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
 _AREA = 520  # Of the heaviest node, in square points.
@@ -25,22 +26,34 @@ _LETTER = 0.08  # Inches that a label takes per letter.
 
 
 def plot_neighbourhood(
-    conv: torch.nn.Module, x: Tensor, edge_index: Adj, node: int, *, head: int | None = None,
-    names: Sequence[Any] | None = None, groups: Sequence[Any] | None = None, max_nodes: int = 24,
-    title: str | None = None, **inputs: Any,
-) -> "Figure":  # fmt: skip
+    conv: torch.nn.Module,
+    x: Tensor,
+    edge_index: Adj,
+    node: int,
+    *,
+    head: int | None = None,
+    names: Sequence[object] | None = None,
+    groups: Sequence[object] | None = None,
+    max_nodes: int = 24,
+    title: str | None = None,
+    **inputs: Any,
+) -> "Figure":
     """Draw the one-hop and multi-hop attention of ``node`` side by side.
 
-    Nodes stand in columns by their distance, and their area shows their weight.
+    Nodes stand in columns by their distance, and their area shows their weight. With
+    ``theta="gate"``, the multi-hop weight is the mean over the channels, and may be negative.
 
     Args:
-        conv, x, edge_index, **inputs: As for :func:`multi_hop_attention`.
+        conv: As for :func:`multi_hop_attention`.
+        x: The layer's input.
+        edge_index: The graph.
         node: The target.
         head: The head to show. The default is the mean over all.
         names: A label per node, in place of its number.
         groups: A group per node, such as its class, which gives its colour.
         max_nodes: How many nodes to draw. The others' weight is stated under each column.
         title: The heading.
+        **inputs: The layer's other inputs.
     """
     size, room = count_nodes(x), whole_number("max_nodes", max_nodes, 1)
     node = whole_number("node", node, 0, size)
@@ -51,7 +64,8 @@ def plot_neighbourhood(
     attention = attention if head is None else attention.of_head(head)
     matrix, hops = attention.matrix(), len(attention.theta) - 1
     target = torch.tensor([node], device=x.device)
-    multi_hop = diffused_rows(attention, target)[0].mean(1).cpu().numpy()
+    averaged = attention._replace(theta=attention.theta.mean(2, keepdim=True))
+    multi_hop = diffused_rows(averaged, target)[0].mean((1, 2)).cpu().numpy()
     weights = np.stack([matrix[node].toarray()[0], multi_hop])
     distance = distances(attention, target, max(hops, 1))[0].numpy()
     excerpt = choose(matrix, node, weights, distance, room)
@@ -65,10 +79,11 @@ def plot_neighbourhood(
     width = 2 * max(4.5, columns * (1.15 + _LETTER * max(map(len, label.values()))))
     figure = new_figure(width, 2.3 + _ROW * rows)
     title = _short(title or f"Attention of node {label[node]}", 300)
-    figure.suptitle(textwrap.fill(title, int(9 * width)), fontsize=13, **PLAIN)
+    figure.suptitle(textwrap.fill(title, int(9 * width)), fontsize=13, **LITERAL)
 
     scale = _AREA / (abs(weights[:, shown]).max() or 1)
-    headings = "One-hop attention", f"Multi-hop attention, K = {hops}"
+    channels = ", mean over channels" if attention.gated else ""
+    headings = "One-hop attention", f"Multi-hop attention, K = {hops}{channels}"
     for axes, weight, heading in zip(figure.subplots(1, 2), weights, headings, strict=True):
         axes.set_title(heading, fontsize=11, fontweight="bold")
         axes.set(xlim=(-0.25, columns - 0.2), ylim=(rows + 1, -2), xticks=[], yticks=[])
@@ -80,11 +95,13 @@ def plot_neighbourhood(
     if groups is not None:
         dots = [figure.axes[0].scatter([], [], 50, color=colour) for colour in colours.values()]
         across = int(width / (0.8 + _LETTER * max(map(len, colours))))
-        plain_legend(figure, dots, [*colours], loc="outside lower center", ncols=across, fontsize=9)
+        literal_legend(
+            figure, dots, [*colours], loc="outside lower center", ncols=across, fontsize=9
+        )
     return figure
 
 
-def _short(label: Any, most: int) -> str:
+def _short(label: object, most: int) -> str:
     text = str(label.item() if isinstance(label, Tensor) else label)
     text = "".join(char if char.isprintable() else " " for char in text)
     return text if len(text) <= most else text[: most - 1] + "…"
@@ -96,7 +113,7 @@ def _percent(weight: float) -> str:
 
 
 def _draw_edges(
-    axes: Any, matrix: csr_matrix, excerpt: Excerpt, distance: np.ndarray, weight: np.ndarray
+    axes: "Axes", matrix: csr_matrix, excerpt: Excerpt, distance: np.ndarray, weight: np.ndarray
 ) -> None:
     """Every edge that leads one hop nearer; those of the tree stand out if weight uses them."""
     nodes = np.array(sorted(excerpt.height))
@@ -105,25 +122,39 @@ def _draw_edges(
         if distance[near] < distance[far]:
             strong = excerpt.parent[far] == near and weight[far] != 0
             axes.plot(
-                distance[[near, far]], [excerpt.height[near], excerpt.height[far]],
-                color="0.55" if strong else "0.88", linewidth=0.9, zorder=1 + strong,
-            )  # fmt: skip
+                distance[[near, far]],
+                [excerpt.height[near], excerpt.height[far]],
+                color="0.55" if strong else "0.88",
+                linewidth=0.9,
+                zorder=1 + strong,
+            )
 
 
 def _draw_node(
-    axes: Any, place: tuple, weight: float, scale: float, label: str, colour: str
+    axes: "Axes",
+    place: tuple[float, float],
+    weight: float,
+    scale: float,
+    label: str,
+    colour: Colour,
 ) -> None:
     area = max(scale * abs(weight), 9)
     axes.scatter(*place, area, facecolor=colour if weight else "white", edgecolor=colour, zorder=4)
     axes.annotate(
-        f"{label} ({_percent(weight)})" if weight else label, place, (area**0.5 / 2 + 4, 0),
-        textcoords="offset points", va="center", fontsize=8.5, color="0.1" if weight else "0.55",
-        bbox={"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1}, **PLAIN,
-    )  # fmt: skip
+        f"{label} ({_percent(weight)})" if weight else label,
+        place,
+        (area**0.5 / 2 + 4, 0),
+        textcoords="offset points",
+        va="center",
+        fontsize=8.5,
+        color="0.1" if weight else "0.55",
+        bbox={"facecolor": "white", "alpha": 0.85, "linewidth": 0, "pad": 1},
+        **LITERAL,
+    )
 
 
 def _write_totals(
-    axes: Any, weight: np.ndarray, distance: np.ndarray, shown: list[int], rows: float
+    axes: "Axes", weight: np.ndarray, distance: np.ndarray, shown: list[int], rows: float
 ) -> None:
     """Above each column its whole weight, and below it the part that is not drawn."""
     last = distance[shown].max()
@@ -133,7 +164,9 @@ def _write_totals(
         name = {0: "Itself", 1: "1 hop"}.get(k, f"{k} hops")
         name = f"{k}+ hops" if k == last and weight[distance > last].any() else name
         total = _percent(weight[column == k].sum())
-        axes.text(k - 0.1, -1.3, f"{name}: {total}", va="center", fontsize=9.5, **PLAIN)
+        axes.text(k - 0.1, -1.3, f"{name}: {total}", va="center", fontsize=9.5, **LITERAL)
         if len(rest := weight[hidden & (column == k)]) > 0:
             text = f"{len(rest):,} more: {_percent(rest.sum())}"
-            axes.text(k - 0.1, rows + 0.3, text, va="center", fontsize=8.5, style="italic", **PLAIN)
+            axes.text(
+                k - 0.1, rows + 0.3, text, va="center", fontsize=8.5, style="italic", **LITERAL
+            )

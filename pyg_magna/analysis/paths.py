@@ -19,27 +19,36 @@ class WeightedPath(NamedTuple):
 
 
 def heaviest_paths(
-    conv: torch.nn.Module, x: Tensor, edge_index: Adj, source: int, target: int, *,
-    top: int = 5, head: int = 0, **inputs: Any,
-) -> list[WeightedPath]:  # fmt: skip
+    conv: torch.nn.Module,
+    x: Tensor,
+    edge_index: Adj,
+    source: int,
+    target: int,
+    *,
+    top: int = 5,
+    head: int = 0,
+    channel: int = 0,
+    **inputs: Any,
+) -> list[WeightedPath]:
     """The ``top`` paths from ``source`` to ``target`` with the largest absolute weight in a head.
 
     A path of k edges weighs ``theta_k`` times the product of their attention. It may repeat nodes
     and follow self-loops, and parallel edges are one step, so that the weights of all paths sum to
-    the entry of :func:`multi_hop_attention`. Paths without weight are left out.
+    the entry of :func:`multi_hop_attention`. Paths without weight are left out. With
+    ``theta="gate"``, the weights are those of the head's ``channel``.
     """
     size, top = count_nodes(x), whole_number("top", top, 1)
     source = whole_number("source", source, 0, size)
     target = whole_number("target", target, 0, size)
     attention = read_attention(conv, x, edge_index, **inputs).of_head(head)
-    matrix = attention.matrix()
-    best = _heaviest_from(matrix, source, len(attention.theta) - 1)
+    matrix, theta = attention.matrix(), attention.decay(channel)
+    best = _heaviest_from(matrix, source, len(theta) - 1)
 
     # Paths grow backwards from the target. An entry holds the size of its best completion, which
     # `best` gives exactly, so every entry that leaves the heap yields the next path.
     heap: list[tuple[float, int, tuple[int, ...], float]] = [
         (-bound, length, (target,), gain)
-        for length, gain in enumerate(attention.theta)
+        for length, gain in enumerate(theta)
         if (bound := abs(gain) * best[length][target]) > 0
     ]
     heapq.heapify(heap)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import Tensor
 
-from pyg_magna.analysis.figures import new_figure, plain_legend
+from pyg_magna.analysis.figures import literal_legend, new_figure
 from pyg_magna.analysis.spectrum import Spectrum
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ def plot_discrepancy(discrepancies: Mapping[str, Tensor], bins: int = 40) -> "Fi
         handles.append(axes.stairs(shares, edges, linewidth=2))
         labels.append(f"{name}, mean {values.mean():.2g}")
     axes.set(xlabel="Discrepancy from uniform attention", ylabel="Share of nodes", yscale="log")
-    plain_legend(axes, handles, labels)
+    literal_legend(axes, handles, labels)
     return figure
 
 

@@ -17,13 +17,19 @@ class Spectrum(NamedTuple):
 
 
 def attention_spectrum(
-    conv: torch.nn.Module, x: Tensor, edge_index: Adj, *, head: int = 0, max_nodes: int = 4000,
+    conv: torch.nn.Module,
+    x: Tensor,
+    edge_index: Adj,
+    *,
+    head: int = 0,
+    channel: int = 0,
+    max_nodes: int = 4000,
     **inputs: Any,
-) -> Spectrum:  # fmt: skip
+) -> Spectrum:
     """The eigenvalues of one head's ``A`` and of ``sum_k theta_k A^k``, on the CPU.
 
     This needs the dense matrix and cubic time, so a graph of more than ``max_nodes`` nodes is
-    refused before anything runs.
+    refused before anything runs. With ``theta="gate"``, the sum is that of the head's ``channel``.
     """
     if (size := count_nodes(x)) > whole_number("max_nodes", max_nodes, 0):
         raise ValueError(
@@ -34,4 +40,4 @@ def attention_spectrum(
     before = torch.linalg.eigvals(torch.from_numpy(attention.matrix().toarray()))
     before = before[before.real.argsort(descending=True, stable=True)]
     # A polynomial of a matrix has that polynomial of its eigenvalues, diagonalisable or not.
-    return Spectrum(before, torch.as_tensor(polyval(before.numpy(), attention.theta)))
+    return Spectrum(before, torch.as_tensor(polyval(before.numpy(), attention.decay(channel))))

@@ -1,5 +1,6 @@
 """Graph attention layers and models."""
 
+from pyg_magna.nn._old_pickles import register_old_modules
 from pyg_magna.nn.conv.agnn_conv import AGNNConv
 from pyg_magna.nn.conv.gat_conv import GATConv
 from pyg_magna.nn.conv.gatv2_conv import GATv2Conv
@@ -19,3 +20,5 @@ __all__ = [
     "MAGNAConv",
     "RMAGNAConv",
 ]
+
+register_old_modules()

@@ -1,9 +1,10 @@
 """Swapping PyG's attention layers for ours inside an existing model."""
 
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import torch
 
+from pyg_magna._compat_pyg import inspected_signatures, rebind_methods
 from pyg_magna.nn.conv.agnn_conv import AGNNConv
 from pyg_magna.nn.conv.gat_conv import GATConv
 from pyg_magna.nn.conv.gatv2_conv import GATv2Conv
@@ -22,14 +23,6 @@ def accelerate(model: Model) -> Model:
     for module in model.modules():
         if type(module) in _REPLACEMENTS:
             module.__class__ = _REPLACEMENTS[type(module)]
-            _rebind(module)
+            vars(module).update(inspected_signatures(type(module)))
+            rebind_methods(module)
     return model
-
-
-def _rebind(conv: Any) -> None:
-    """Bring PyG's generated code up to date with the layer's new class."""
-    conv.inspector._cls, conv.inspector._source_dict = type(conv), {}
-    conv._set_jittable_templates()
-    # Explaining leaves the old class's generated method on the instance.
-    if getattr(conv.__dict__.get("propagate"), "__module__", "").endswith("_propagate"):
-        del conv.propagate

@@ -28,3 +28,10 @@ def test_equal_scores_give_zero_with_duplicates_masks_and_lone_nodes():
         for parameter in conv.parameters():
             parameter.data.zero_()
         assert_close(attention_discrepancy(conv, x, edge_index, **inputs), torch.zeros(N, 2))
+
+
+def test_an_edge_of_weight_zero_does_not_count():
+    conv, x, edge_index = case()
+    kept = torch.rand(edge_index.size(1)) < 0.6
+    found = attention_discrepancy(conv, x, edge_index, edge_weight=kept.double())
+    assert_close(found, attention_discrepancy(conv, x, edge_index[:, kept]))

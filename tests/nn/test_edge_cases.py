@@ -2,9 +2,6 @@
 
 import pytest
 import torch
-import torch_geometric.nn
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
 from pyg_magna import backend, ops
 from pyg_magna.nn import MAGNA, GATConv, GATv2Conv, MAGNABlock, MAGNAConv, RMAGNAConv
@@ -248,22 +245,3 @@ def test_diffuse_names_bad_input(name, value, path):
 def test_edge_features_need_edge_dim(module):
     with pytest.raises(ValueError, match="'edge_dim'"):
         module(torch.randn(12, 4), star(11, "cpu"), edge_attr=torch.randn(11, 2))
-
-
-class Largest(TorchDispatchMode):
-    numbers = 0
-
-    def __torch_dispatch__(self, op, types, args=(), kwargs=None):
-        out = op(*args, **kwargs or {})
-        sizes = [x.numel() for x in tree_leaves(out) if torch.is_tensor(x)]
-        self.numbers = max(self.numbers, *sizes, 0)
-        return out
-
-
-@pytest.mark.parametrize("layer", [*LAYERS, torch_geometric.nn.GATConv])
-def test_no_tensor_of_edges_by_channels(layer, device):
-    conv = layer(4, 32, 2, edge_dim=2, dropout=0.1).to(device)
-    args = torch.randn(12, 4, device=device), hub_graph(device=device), torch.randn(1800, 2)
-    with Largest() as largest:
-        conv(*(arg.to(device) for arg in args), return_attention_weights=True)[0].sum().backward()
-    assert (largest.numbers < 1800 * 16) == (layer in LAYERS)

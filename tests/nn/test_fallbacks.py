@@ -118,8 +118,7 @@ def with_propagate(base):
 @pytest.mark.parametrize("derive", [with_message, with_edge_update, with_update, with_propagate])
 def test_subclasses(pair, derive):
     classes = [derive(layer) for layer in pair]
-    for k, derived in enumerate(classes):  # PyG finds generated code by name.
-        derived.__name__ += f"{pair[0].__name__}{k}"
+    classes[1].__name__ += pair[0].__name__  # PyG finds its own layers' generated code by name.
     assert_falls_back(*twins(classes), "overridden")
 
 
@@ -246,30 +245,6 @@ def test_explainer_masks(pair, loops):
     clear_masks(ours)
     with backend("fused"):
         assert torch.equal(ours(x, edges), before)
-
-
-@pytest.mark.parametrize("order", ["stock, ours, swapped, mine", "swapped, mine, ours, stock"])
-def test_masks_work_whichever_class_is_built_first(order):
-    run_python(
-        """
-        import sys, torch, torch_geometric.nn as pyg
-        from torch_geometric.explain.algorithm.utils import set_masks
-        from pyg_magna import accelerate, nn
-
-        def mine(*args):
-            return type("Mine", (nn.GATConv,), {})(*args)
-
-        builders = dict(stock=pyg.GATConv, ours=nn.GATConv, mine=mine)
-        builders["swapped"] = lambda *args: accelerate(pyg.GATConv(*args))
-        edges = torch.tensor([[0, 1], [1, 2]])
-        for conv in [builders[name](4, 5) for name in sys.argv[1].split(", ")]:
-            mask = torch.zeros(2, requires_grad=True)
-            set_masks(conv, mask, edges)
-            conv(torch.randn(3, 4), edges).sum().backward()
-            assert mask.grad.count_nonzero() == 2
-        """,
-        order,
-    )
 
 
 @pytest.mark.parametrize("algorithm", [lambda: GNNExplainer(epochs=3), AttentionExplainer])

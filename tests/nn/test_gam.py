@@ -49,9 +49,9 @@ def test_neighbours_are_drawn_in_proportion_to_their_rank(device):
     edges = torch.tensor([[0, 0, 0, 0, 0], [1, 2, 3, 4, 4]], device=device)
     walker = Walker(edges, torch.tensor([3, 0, 0, 2, 0], device=device), 4)
     rank = torch.tensor([1.0, 1e9, 4.0, 1e9], device=device).log().expand(40_000, -1)
-    node, log_chance = walker.step(edges.new_zeros(40_000), rank)
+    node, log_prob = walker.step(edges.new_zeros(40_000), rank)
     assert_close(node.bincount() / 40_000, torch.tensor([0, 1, 1, 4, 2]) / 8, 0.01)
-    assert_close(log_chance.exp(), torch.where(node == 3, 0.5, 0.125))
+    assert_close(log_prob.exp(), torch.where(node == 3, 0.5, 0.125))
 
 
 def test_walks_follow_edges_stay_in_their_graph_and_rest_where_stuck(device):
@@ -59,7 +59,7 @@ def test_walks_follow_edges_stay_in_their_graph_and_rest_where_stuck(device):
     batch = torch.tensor([1] * 11 + [0], device=device)
     walks = GAM(3, 8, 2).to(device)(torch.randn(12, 3, device=device), edges, batch, None, True)
     assert walks.nodes.shape == (2, 20, 13) and (walks.nodes[0] == 11).all()
-    assert (walks.log_chances[0] == 0).all()
+    assert (walks.log_probs[0] == 0).all()
     allowed = torch.zeros(12, 12, dtype=torch.bool, device=device).index_put(
         tuple(edges), torch.tensor(True, device=device)
     )

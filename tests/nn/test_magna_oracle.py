@@ -32,6 +32,8 @@ OPTIONS = [
     {"theta": "heat"},
     {"theta": "learn"},
     {"theta": "gate"},
+    {"theta": "gate", "concat": False, "residual": True},
+    {"theta": "gate", "K": 0},
     {"theta": "learn", "K": 0},
     {"edge_dim": 2},
     {"edge_dim": 2, "fill_value": "add", "top_k": 2},

@@ -1,36 +1,41 @@
+import torch
 import torch_geometric.nn
 from torch import Tensor
 from torch_geometric.typing import Adj
 
-from pyg_magna.graph import prepare
-from pyg_magna.nn.conv.drop_in import DropIn, StockGraph, output_dtype
-from pyg_magna.nn.reference.magna_utils import check_features, unit_length, widen
-from pyg_magna.ops.propagate import propagate
-from pyg_magna.ops.propagate.arguments import Operands, Settings
+from pyg_magna.nn.checks import check_features
+from pyg_magna.nn.conv.drop_in import DropIn
+from pyg_magna.nn.precision import pyg_dtype, unit_length, widen
+from pyg_magna.nn.reference._magna_utils import append_loops, to_edge_list, used_slots
+from pyg_magna.ops.propagate import Operands, Settings, propagate
 
 
-class AGNNConv(DropIn, torch_geometric.nn.AGNNConv):
+class AGNNConv(DropIn, torch_geometric.nn.AGNNConv, fuses=True):
     """PyG's :class:`~torch_geometric.nn.conv.AGNNConv` on fused kernels.
 
     Arguments, ``state_dict`` and results are PyG's, except that scores and sums stay in fp32 when
     the features are fp16 or bf16. A row of zeros has a cosine of zero in every precision.
     """
 
-    # PyG reads this from the source of the first class with this name:
-    # propagate_type: (x: Tensor, x_norm: Tensor)
-
     def forward(self, x: Tensor, edge_index: Adj) -> Tensor:
-        check_features("x", x, None, self.beta.device)
-        edges = StockGraph.of(self, edge_index, x, x, None, None, None)
-        dtype = output_dtype(x, self.beta, projected=False)
-        unit = unit_length(x)
-        if not self._takes(x, edges):
-            return self.propagate(edges.looped(), x=widen(x), x_norm=unit).to(dtype)
+        """Runs the layer, with the arguments of PyG's."""
+        if not torch.jit.is_scripting():
+            return self._forward(x, edge_index)
+        # TorchScript compiles only these lines, so a scripted layer runs without this package.
+        edges = to_edge_list(edge_index)
+        if self.add_self_loops:
+            slots = used_slots(edges, edges[1], x.size(0), "replace")
+            edges = append_loops(edges, x.size(0))[:, slots]
+        out = self.propagate(edges, x=widen(x), x_norm=unit_length(x))
+        return out.to(torch.promote_types(x.dtype, self.beta.dtype))
 
-        edges = edges.settled(returns_attention=False)
-        operands = Operands(x, unit, unit, self.beta.expand(1, 1, x.size(1)))
-        graph = prepare(edges.adj, *edges.size, edges.loops)
-        return propagate(graph, operands, Settings(1, dtype, pair="product"))
+    def _forward(self, x: Tensor, edge_index: Adj) -> Tensor:
+        beta = self.beta
+        check_features("x", x, None, beta.device)
+        edges = self._edges(edge_index, (x, x), beta)
+        dtype, unit = pyg_dtype(x, beta), unit_length(x)
+        if not self._runs_fused(x, edges):
+            return self._pass_messages(edges.listed(), x=widen(x), x_norm=unit).to(dtype)
 
-
-AGNNConv._definition = AGNNConv
+        operands = Operands(value=x, key=unit, query=unit, att_src=beta.expand(1, 1, x.size(1)))
+        return propagate(edges.prepare(), operands, Settings(heads=1, dtype=dtype, pair="product"))

@@ -1,91 +1,125 @@
-"""What every fused layer shares: knowing when the kernels would skip what the user asked for."""
+"""What every layer shares: choosing between the kernels and the reference implementation."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor
-from torch_geometric.nn import MessagePassing, SumAggregation
+from torch.nn.parameter import is_lazy
+from torch_geometric.nn import SumAggregation
+from torch_geometric.typing import OptPairTensor
 
-from pyg_magna.ops.dispatch import kernels_allowed, use_fused
-from pyg_magna.ops.projection import has_hooks, is_plain_linear
+from pyg_magna._compat_pyg import (
+    OwnGeneratedCode,
+    inspected_signatures,
+    may_have_message_hooks,
+    rebind_methods,
+)
+from pyg_magna.graph import Graph
+from pyg_magna.nn.checks import check_features
+from pyg_magna.nn.conv.edges import AttentionWeights, Edges, by_flow
+from pyg_magna.nn.conv.explainers import Explainable
+from pyg_magna.ops.dispatch import use_fused
+from pyg_magna.ops.projection import has_hooks, is_plain_linear, project
+from pyg_magna.ops.propagate import Operands, Settings, propagate, propagate_with_attention
 
-_STEPS = ("message", "edge_update", "aggregate", "update", "message_and_aggregate")
-_GENERATED = ("propagate", "edge_updater")
-_HOOKS = [
-    f"_{step}_forward_{kind}"
-    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
-    for kind in ("pre_hooks", "hooks")
-]
+_STEPS = "message", "edge_update", "aggregate", "update", "message_and_aggregate"
 
 
-# At run time a plain mixin: tools that list MessagePassing's subclasses by name, PyKEEN among them,
-# would otherwise find two called GATConv, and fail.
-_Base: Any = MessagePassing if TYPE_CHECKING else object
+class Fused(Explainable, OwnGeneratedCode):
+    """Comes first among a layer's bases.
 
+    A class that says ``fuses=True`` has kernels for its message-passing steps as they then stand.
+    """
 
-class Fused(_Base):
-    """Comes first among a layer's bases, before the class that defines it."""
+    _fused_steps: ClassVar[dict[str, Callable]]
 
-    _definition: type
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
+    def __init_subclass__(cls, fuses: bool = False, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # PyG puts generated code on a class when it is first built. A subclass built later would
-        # take that for the original, and then ignore explainers' masks.
-        for name in _GENERATED if issubclass(cls, MessagePassing) else ():
-            inherited = getattr(cls, name)
-            generated = inherited.__module__.endswith(f"_{name}")
-            if name not in cls.__dict__ and (
-                generated or inherited is getattr(MessagePassing, name)
-            ):
-                setattr(cls, name, getattr(MessagePassing, name))
+        if fuses:
+            cls._fused_steps = {name: getattr(cls, name) for name in _STEPS}
 
-    def _runs_fused(self, x: Tensor, lin_edge: torch.nn.Module | None = None) -> bool:
-        """``lin_edge`` is a layer whose weight the kernels would use without calling it."""
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle holds the signatures of the release that wrote it.
+        super().__setstate__(state | inspected_signatures(type(self)))
+        rebind_methods(self)
+
+    def _runs_fused(self, x: Tensor, edges: Edges, lin_edge: torch.nn.Module | None = None) -> bool:
+        """Whether the kernels take this call. They read ``lin_edge``'s weight directly."""
         reason = self._customisation()
-        if reason is None and lin_edge is not None and not is_plain_linear(lin_edge):
-            reason = "the linear layer for edge features is hooked or replaced"
-        return use_fused(x, reason)
-
-    def _combine_heads(self, out: Tensor, res: Tensor | None) -> Tensor:
-        """Adds in place where it can: a fresh buffer costs several times the addition."""
-        if not self.concat:
-            out = out.unflatten(1, (self.heads, self.out_channels)).mean(dim=1)
-        for term in res, self.bias:
-            if term is not None:
-                out = (
-                    out.add_(term)
-                    if term.dtype == out.dtype and kernels_allowed(out)
-                    else out + term
-                )
-        return out
+        if lin_edge is not None and edges.attr is not None and not is_plain_linear(lin_edge):
+            if any([is_lazy(parameter) for parameter in lin_edge.parameters()]):
+                lin_edge(edges.attr[:0])  # Gives it a size, which removes its hook.
+            if not is_plain_linear(lin_edge):
+                reason = reason or "the linear layer for edge features is hooked or replaced"
+        if use_fused(x, reason, self):
+            return True
+        edges.check_range()
+        return False
 
     def _customisation(self) -> str | None:
+        """What the user has asked for that the kernels would skip."""
         state, cls = self.__dict__, type(self)
-        if self._explain:
+        if self.explain:
             return "the layer is being explained"
         if self.flow != "source_to_target":
             return f"'flow' is '{self.flow}'"
         aggregation = self.aggr_module
         if type(aggregation) is not SumAggregation:
             return f"'aggr' is '{self.aggr}'"
-        if has_hooks(aggregation) or any([state[name] for name in _HOOKS]):
+        if has_hooks(aggregation) or may_have_message_hooks(self):
             return "a message-passing hook is registered"
-        for name in _STEPS:
-            if name in state or getattr(cls, name) is not getattr(self._definition, name):
+        for name, step in cls._fused_steps.items():
+            if name in state or getattr(cls, name) is not step:
                 return f"'{name}' is overridden"
-        for name in _GENERATED:
-            original = getattr(cls, f"_orig_{name}", None) or getattr(cls, name)
-            # Explaining leaves one of the class's own two versions on the instance.
-            versions = original, getattr(cls, name)
-            if original is not getattr(MessagePassing, name) or (
-                name in state and getattr(state[name], "__func__", None) not in versions
-            ):
-                return f"'{name}' is overridden"
-        return None
+        overridden = self._overridden_step()
+        return None if overridden is None else f"'{overridden}' is overridden"
+
+    def _node_features(
+        self,
+        x: Tensor | OptPairTensor,
+        lin_src: torch.nn.Module,
+        lin_dst: torch.nn.Module,
+        device: torch.device,
+    ) -> tuple[Tensor, Tensor | None]:
+        """The checked features of the sources and of the targets."""
+        x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
+        if x_dst is not x_src and x_dst is not None:
+            x_src, x_dst = by_flow(self.flow, x_src, x_dst)
+        check_features("x", x_src, lin_src, device)
+        if x_dst is not None and (x_dst is not x_src or lin_dst is not lin_src):
+            check_features("x", x_dst, lin_dst, device)
+        return x_src, x_dst
+
+    def _kernel_bias(self, dtype: torch.dtype) -> Tensor | None:
+        """The bias, if the operator can add it, which saves a tensor the size of the output."""
+        bias = self.bias
+        return bias if bias is not None and self.concat and bias.dtype == dtype else None
+
+    def _combine_heads(self, out: Tensor, x_dst: Tensor | None, *, has_bias: bool) -> Tensor:
+        """Join the heads of ``out [targets, H * C]``, and add the residual and the bias."""
+        if not self.concat:
+            out = out.unflatten(1, (self.heads, self.out_channels)).mean(dim=1)
+        if self.res is not None and x_dst is not None:
+            out = out + project(self.res, x_dst, internal=True)
+        return out if has_bias or self.bias is None else out + self.bias
 
 
-def build_lazy(lin: Any, x: Tensor) -> None:
-    """Give a lazy layer its size, where the kernels read its weight and never call it."""
-    if hasattr(lin, "_hook"):
-        lin(x.new_zeros(0, x.size(1) if x.dim() > 1 else 1))
+def run_kernels(
+    edges: Edges,
+    graph: Graph,
+    operands: Operands,
+    settings: Settings,
+    *,
+    return_weights: bool,
+    after_dropout: bool = False,
+) -> tuple[Tensor, AttentionWeights | None]:
+    """The output and, if asked for, the attention weights that it was computed from."""
+    if not return_weights:
+        return propagate(graph, operands, settings), None
+    # Finding the slots in use waits for the GPU, so that is left out where all are.
+    listed = edges.listed(every_slot=edges.log_weight is None and not graph.may_have_unused_slots())
+    out, alpha = propagate_with_attention(
+        graph, operands, settings, slots=listed.slots, after_dropout=after_dropout
+    )
+    return out, listed.attention(alpha)

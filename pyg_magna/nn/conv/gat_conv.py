@@ -1,28 +1,23 @@
-from typing import Any, Optional
-
 import torch
 import torch_geometric.nn
 from torch import Tensor
 from torch_geometric.typing import Adj, OptPairTensor, OptTensor, Size
 
-from pyg_magna.graph import prepare
-from pyg_magna.nn.conv.drop_in import DropIn, StockGraph, node_features, output_dtype
-from pyg_magna.nn.conv.slots import LINEAR_FILLS, with_loop_features
-from pyg_magna.nn.reference.magna_utils import widen
+from pyg_magna.graph import Graph
+from pyg_magna.nn.conv.drop_in import GATDropIn, Pair
+from pyg_magna.nn.conv.edge_inputs import LINEAR_FILLS, slot_features
+from pyg_magna.nn.conv.edges import EdgeList, Edges, Output
+from pyg_magna.nn.precision import pyg_dtype, widen
 from pyg_magna.ops.projection import multiply, project
-from pyg_magna.ops.propagate.arguments import Operands
+from pyg_magna.ops.propagate import Operands
 
 
-class GATConv(DropIn, torch_geometric.nn.GATConv):
+class GATConv(GATDropIn, torch_geometric.nn.GATConv, fuses=True):
     """PyG's :class:`~torch_geometric.nn.conv.GATConv` on fused kernels.
 
     Arguments, ``state_dict`` and results are PyG's, except that scores and sums stay in fp32 when
     the features are fp16 or bf16.
     """
-
-    # PyG reads these from the source of the first class with this name:
-    # edge_updater_type: (alpha: OptPairTensor, edge_attr: OptTensor)
-    # propagate_type: (x: OptPairTensor, alpha: Tensor)
 
     def forward(
         self,
@@ -31,55 +26,60 @@ class GATConv(DropIn, torch_geometric.nn.GATConv):
         edge_attr: OptTensor = None,
         size: Size = None,
         return_attention_weights: bool | None = None,
-    ) -> Any:
-        lin, att_src = self.lin, self.att_src
+    ) -> Output:
+        """Runs the layer, with the arguments of PyG's."""
+        lin, lin_edge, att_src = self.lin, self.lin_edge, self.att_src
         lin_src, lin_dst = (self.lin_src, self.lin_dst) if lin is None else (lin, lin)
-        x_src, x_dst = node_features(x, lin_src, lin_dst, att_src)
-        edges = StockGraph.of(self, edge_index, x_src, x_dst, size, edge_attr, self.lin_edge)
-        if not self._takes(x_src, edges):
-            result = super().forward(x, edges.plain(), edge_attr, size, return_attention_weights)
-            return self._narrow(result, output_dtype(x_src, att_src))
+        x_src, x_dst = nodes = self._node_features(x, lin_src, lin_dst, att_src.device)
+        attr = None if lin_edge is None else edge_attr  # PyG ignores it without `edge_dim`.
+        edges = self._edges(edge_index, nodes, att_src, size=size, attr=attr, lin_edge=lin_edge)
 
-        value, query = project(lin_src, x_src), None
+        fused = self._runs_fused(x_src, edges, lin_edge)
+        value = project(lin_src, x_src, internal=fused)
+        query = None if x_dst is None else value
         if x_dst is not None and (x_dst is not x_src or lin_dst is not lin_src):
-            query = project(lin_dst, x_dst)
+            query = project(lin_dst, x_dst, internal=fused)
+        dtype, return_weights = pyg_dtype(value, att_src), bool(return_attention_weights)
+        if not fused:
+            return self._attend_reference(
+                edges, (value, query), x_dst=x_dst, dtype=dtype, return_weights=return_weights
+            )
 
-        edges = edges.settled(bool(return_attention_weights))
-        graph = prepare(edges.adj, *edges.size, edges.loops)
-        edge_score = None if edges.attr is None else self._edge_scores(edges, graph)
-        att_dst = None if x_dst is None else self.att_dst
-        operands = Operands(value, None, query, att_src, att_dst, edge_score)
-        dtype, slope = output_dtype(value, att_src), self.negative_slope
-        return self._attend(graph, operands, edges, x_dst, return_attention_weights, dtype, slope)
+        graph = edges.prepare()
+        operands = Operands(
+            value=value,
+            query=None if query is value else query,
+            att_src=att_src,
+            att_dst=None if query is None else self.att_dst,
+            edge_score=None if edges.attr is None else self._edge_term(edges.attr, edges, graph),
+            bias=self._kernel_bias(dtype),
+        )
+        return self._attend_fused(
+            edges,
+            graph,
+            operands,
+            x_dst=x_dst,
+            dtype=dtype,
+            return_weights=return_weights,
+            slope=self.negative_slope,
+        )
 
-    def _edge_scores(self, edges: StockGraph, graph: Any) -> Tensor:
+    def _edge_term(self, attr: Tensor, edges: Edges, graph: Graph) -> Tensor:
         """The edge term is linear, so its two parameters fold into one ``[H, D]`` matrix."""
         weight = widen(self.lin_edge.weight).view(self.heads, self.out_channels, -1)
         folded = (weight * self.att_edge[0].unsqueeze(2)).sum(1)
-        attr, fill = edges.attr.to(folded.dtype), self.fill_value
+        attr, fill = attr.to(folded.dtype), self.fill_value
         with torch.autocast(attr.device.type, enabled=False):
             if isinstance(fill, str) and fill in LINEAR_FILLS and attr.size(1) > self.heads:
-                return with_loop_features(
-                    multiply(attr, folded), edges.adj, graph, edges.loops, fill
-                )
-            return multiply(with_loop_features(attr, edges.adj, graph, edges.loops, fill), folded)
+                return slot_features(multiply(attr, folded), edges, fill, graph)
+            return multiply(slot_features(attr, edges, fill, graph), folded)
 
-    def edge_update(
-        self,
-        alpha_j: Tensor,
-        alpha_i: OptTensor,
-        edge_attr: OptTensor,
-        index: Tensor,
-        ptr: OptTensor,
-        dim_size: Optional[int],  # noqa: UP045 (PyG cannot read the newer spelling)
-    ) -> Tensor:
-        if index.numel() == 0 and edge_attr is not None and self.lin_edge is not None:
+    def _edge_weights(self, listed: EdgeList, x: Pair, edge_attr: OptTensor) -> Tensor:
+        source = (x[0] * self.att_src).sum(dim=-1)
+        target = None if x[1] is None else (x[1] * self.att_dst).sum(dim=-1)
+        edge_index, terms, size = self._pair_inputs(listed, (source, target))
+        alpha = self.edge_updater(edge_index, alpha=terms, edge_attr=edge_attr, size=size)
+        if edge_attr is not None and edge_index.numel() == 0:
             # PyG leaves these without a gradient when there is no edge, which stalls DDP.
-            alpha_j = alpha_j + self.att_edge.sum() * sum(
-                p.sum() for p in self.lin_edge.parameters()
-            )
-        # Weights in fp32 make the messages and their sum fp32 too.
-        return super().edge_update(widen(alpha_j), alpha_i, edge_attr, index, ptr, dim_size)
-
-
-GATConv._definition = GATConv
+            alpha = alpha + self.att_edge.sum() * self.lin_edge(edge_attr).sum()
+        return alpha

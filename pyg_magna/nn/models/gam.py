@@ -1,4 +1,4 @@
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 import torch.nn.functional as F
@@ -9,18 +9,24 @@ from torch_geometric.typing import Adj, OptTensor
 
 from pyg_magna.graph import check_edges
 from pyg_magna.graph.adjacency import check_range
+from pyg_magna.nn.checks import check_features
 from pyg_magna.nn.models.walker import Walker
-from pyg_magna.nn.reference.magna_utils import check_features
+from pyg_magna.nn.reference._magna_utils import MAX_DEPTH, MAX_WIDTH, check_count
 
 
 class Walks(NamedTuple):
     """What the agents did, for ``B`` graphs, ``A`` agents and ``T`` steps."""
 
-    out: Tensor  # [B, classes], the log of the class chances
+    out: Tensor  # [B, classes], the log of the class probabilities
     agent_logits: Tensor  # [B, A, classes]
     nodes: Tensor  # [B, A, T + 1], from the start on
-    log_chances: Tensor  # [B, A, T], of each step that was taken
+    log_probs: Tensor  # [B, A, T], of each step that was taken
     baselines: Tensor  # [B, A, T], the reward expected before each step
+
+    @property
+    def log_chances(self) -> Tensor:
+        """The name of ``log_probs`` in release 0.3.0."""
+        return self.log_probs
 
 
 class GAM(torch.nn.Module):
@@ -36,13 +42,13 @@ class GAM(torch.nn.Module):
         hidden_channels (int): Size of the LSTM's state.
         out_channels (int): Number of classes.
         num_types (int, optional): Number of node types. (default: :obj:`in_channels`)
-        num_steps (int, optional): Length of a walk. (default: :obj:`12`)
+        num_steps (int, optional): Length of a walk, at most 1,000. (default: :obj:`12`)
         num_agents (int, optional): Walks per graph. (default: :obj:`20`)
         num_train_agents (int, optional): Walks per graph in training, where a few are enough.
             (default: :obj:`num_agents`)
         memory (bool, optional): If :obj:`True`, each agent pools its states by attention, and the
-            class is read from the agents' mean. Otherwise their class chances are averaged.
-            (default: :obj:`False`)
+            class is read from the agents' mean. Otherwise their class probabilities are
+            averaged. (default: :obj:`False`)
         uniform (bool, optional): If :obj:`True`, all types rank the same. (default: :obj:`False`)
     """
 
@@ -63,10 +69,10 @@ class GAM(torch.nn.Module):
         self.num_types = in_channels if num_types is None else num_types
         self.num_steps, self.num_agents = num_steps, num_agents
         self.num_train_agents = num_agents if num_train_agents is None else num_train_agents
-        sizes = "in_channels", "out_channels", "num_types"
-        for name in *sizes, "num_steps", "num_agents", "num_train_agents":
-            if not isinstance(count := getattr(self, name), int) or count < 1:
-                raise ValueError(f"'{name}' must be an integer of 1 or more (got {count!r})")
+        check_count("num_steps", num_steps, 1, MAX_DEPTH)
+        check_count("hidden_channels", hidden_channels, 1, MAX_WIDTH)
+        for name in "in_channels", "out_channels", "num_types", "num_agents", "num_train_agents":
+            check_count(name, getattr(self, name), 1, MAX_WIDTH)
 
         self.lstm = LSTMCell(self.num_types + in_channels, hidden_channels)
         self.lin_rank = None if uniform else Linear(hidden_channels, self.num_types)
@@ -87,8 +93,8 @@ class GAM(torch.nn.Module):
         batch: OptTensor = None,
         node_type: OptTensor = None,
         return_walks: bool = False,
-    ) -> Any:
-        """Returns the log of each graph's class chances.
+    ) -> Tensor | Walks:
+        """Returns the log of each graph's class probabilities.
 
         Args:
             x (torch.Tensor): The node features.
@@ -110,13 +116,13 @@ class GAM(torch.nn.Module):
         nodes = [_random_starts(batch, agents).flatten()]
         rank = x.new_zeros(len(nodes[0]), self.num_types)
         state = self.lstm(torch.cat([rank.softmax(1), x[nodes[0]]], 1))
-        states, log_chances = [state[0]], []
+        states, log_probs = [state[0]], []
         for _ in range(self.num_steps):
             rank = rank if self.lin_rank is None else self.lin_rank(state[0])
-            node, log_chance = walker.step(nodes[-1], rank)
+            node, log_prob = walker.step(nodes[-1], rank)
             state = self.lstm(torch.cat([rank.detach().softmax(1), x[node]], 1), state)
             nodes.append(node)
-            log_chances.append(log_chance)
+            log_probs.append(log_prob)
             states.append(state[0])
 
         def by_agent(steps: list[Tensor]) -> Tensor:
@@ -133,7 +139,7 @@ class GAM(torch.nn.Module):
         if not return_walks:
             return out
         baselines = self.lin_baseline(history[:, :, :-1].detach()).squeeze(3)
-        return Walks(out, agent_logits, by_agent(nodes), by_agent(log_chances), baselines)
+        return Walks(out, agent_logits, by_agent(nodes), by_agent(log_probs), baselines)
 
     def loss(self, walks: Walks, y: Tensor, policy_weight: float = 1.0) -> Tensor:
         """The mean over the graphs of the cross-entropy, REINFORCE and the baseline's error.
@@ -146,7 +152,7 @@ class GAM(torch.nn.Module):
             loss = loss + F.nll_loss(walks.out, y)
         right = walks.agent_logits.argmax(2) == labels
         advantage = (2 * right - 1).unsqueeze(2) - walks.baselines
-        reinforce = -(walks.log_chances * advantage.detach()).mean()
+        reinforce = -(walks.log_probs * advantage.detach()).mean()
         return loss + policy_weight * reinforce + advantage.square().mean()
 
     def __repr__(self) -> str:

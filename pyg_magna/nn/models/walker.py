@@ -25,7 +25,7 @@ class Walker:
 
     def step(self, node: Tensor, rank: Tensor) -> tuple[Tensor, Tensor]:
         """Each walk's next node, drawn in proportion to ``exp(rank)`` of its type, and the log of
-        the chance that it had."""
+        its probability."""
         counts = self.counts.index_select(0, node)
         weights = torch.where(counts > 0, rank.float(), -torch.inf).softmax(1)
         reach = (weights.detach() * counts).cumsum(1)
@@ -33,5 +33,5 @@ class Walker:
         draw = reach[:, -1:] * (1 - torch.rand_like(reach[:, -1:]))
         kind = torch.where(draw.isnan(), counts.argmax(1, True), (reach < draw).sum(1, True))
         within = torch.randint_like(node, 2**62) % counts.gather(1, kind).squeeze(1)
-        chance = weights.gather(1, kind).squeeze(1) / (weights * counts).sum(1)
-        return self.neighbours[self.begins[node, kind.squeeze(1)] + within], chance.log()
+        probability = weights.gather(1, kind).squeeze(1) / (weights * counts).sum(1)
+        return self.neighbours[self.begins[node, kind.squeeze(1)] + within], probability.log()

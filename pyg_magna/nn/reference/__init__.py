@@ -1,10 +1,12 @@
-"""The layers as plain PyG code: their definition, the reference backend, and what goes upstream.
+"""The paper's layers in PyG's style: the bases of ours, and the copy that goes
+upstream. They import only torch, torch_geometric and each other.
 
-These files import only torch, torch_geometric and each other.
+The modules are private because PyKEEN lists the public subclasses of
+``MessagePassing`` by name, and fails to import if two share one.
 """
 
-from .magna_block import MAGNABlock
-from .magna_conv import MAGNAConv
-from .rmagna_conv import RMAGNAConv
+from ._magna_block import MAGNABlock
+from ._magna_conv import MAGNAConv
+from ._rmagna_conv import RMAGNAConv
 
-__all__ = ["MAGNABlock", "MAGNAConv", "RMAGNAConv"]
+__all__ = ['MAGNABlock', 'MAGNAConv', 'RMAGNAConv']

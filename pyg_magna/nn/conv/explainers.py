@@ -1,0 +1,110 @@
+"""Keeping PyG's explainers on the caller's edges.
+
+They take the i-th message for that of the caller's i-th edge, which it is not once a layer has
+replaced self-loops. So while a layer passes messages, it notes which edges they belong to.
+"""
+
+from collections.abc import Callable
+from contextvars import ContextVar
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
+from torch_geometric.nn import MessagePassing
+
+from pyg_magna._compat_pyg import LayerMixin
+from pyg_magna.graph import num_edges
+from pyg_magna.nn.conv.edges import EdgeList
+
+_GRAPH_MASK_INPUTS = "latest_messages", "latest_source_embeddings", "latest_target_embeddings"
+
+
+class _Pass(NamedTuple):
+    conv: MessagePassing
+    listed: EdgeList
+    hop: int
+
+
+_current: ContextVar[_Pass | None] = ContextVar("current_pass", default=None)
+
+
+class Explainable(LayerMixin):
+    def _pass_messages(self, listed: EdgeList, hop: int = 0, /, **kwargs: Any) -> Tensor:
+        """``propagate`` over the listed edges."""
+        edge_index = kwargs.pop("edge_index", listed.edge_index)
+        if torch.compiler.is_compiling() and not self.explain:  # PyG then runs no hook either.
+            return self.propagate(edge_index, **kwargs)
+        token, replaced = _current.set(_Pass(self, listed, hop)), vars(self).get("explain_message")
+        if _is_from_explainer(replaced):
+            # GraphMaskExplainer gives each module its own gates, so each hop gets its own.
+            owner = self.further_hops[hop - 1] if hop else self
+            vars(self)["explain_message"] = partial(_gate, owner, owner.explain_message, listed)
+        try:
+            return self.propagate(edge_index, **kwargs)
+        finally:
+            _current.reset(token)
+            if replaced is not None:
+                vars(self)["explain_message"] = replaced
+
+    def explain_message(self, inputs: Tensor, dim_size: int) -> Tensor:
+        """Multiplies each message by its edge's mask. As in PyG, added loops are not masked."""
+        current, apply_mask = _current.get(), partial(MessagePassing.explain_message, self)
+        if current is None or current.conv is not self:
+            return apply_mask(inputs, dim_size)
+        edges = current.listed.edges
+        try:
+            mask = apply_mask(inputs.new_ones(num_edges(edges.adj), 1), dim_size)
+        except AssertionError:  # The model has changed the edges, and PyG may know how.
+            return apply_mask(inputs, dim_size)
+        mask = current.listed.take(F.pad(mask, (0, 0, 0, edges.num_loops()), value=1))
+        return inputs * (mask if inputs.dim() == 2 else mask.unsqueeze(2))
+
+    def register_message_forward_hook(self, hook: Callable) -> RemovableHandle:
+        """As in PyG. Only the hook of ``AttentionExplainer`` sees the caller's edge order."""
+        if _is_from_explainer(hook):
+            hook = partial(_report_attention, hook)
+        return super().register_message_forward_hook(hook)
+
+
+def _is_from_explainer(function: Callable | None) -> bool:
+    return (getattr(function, "__module__", None) or "").startswith("torch_geometric.explain.")
+
+
+def _message_of_slot(listed: EdgeList) -> Tensor:
+    """The row of each slot's message. A replaced self-loop has that of its replacement."""
+    edges, rows = listed.edges, torch.arange(listed.edge_index.size(1)).to(listed.edge_index)
+    if listed.slots is None:
+        return rows
+    source, target = edges.ends()
+    slot = torch.arange(len(source) + edges.num_loops(), device=rows.device)
+    rows = torch.zeros_like(slot).index_copy(0, listed.slots, rows)
+    if edges.loops == "replace":
+        given = slot[: len(source)]
+        given.copy_(torch.where(source == target, len(source) + source.long(), given))
+    return rows[slot]
+
+
+def _report_attention(hook: Callable, conv: MessagePassing, args: tuple, out: Tensor) -> None:
+    current, (inputs,) = _current.get(), args
+    if current is None or current.conv is not conv:
+        hook(conv, args, out)
+    elif current.hop == 0:  # All hops share one attention matrix.
+        alpha = inputs.get("alpha")
+        if alpha is None:  # AGNNConv finds its weights inside `message`.
+            alpha = conv.message(**inputs | {"x_j": torch.ones_like(inputs["x_j"][:, :1])})
+        hook(conv, (inputs | {"alpha": alpha[_message_of_slot(current.listed)]},), out)
+
+
+def _gate(
+    owner: MessagePassing, gate: Callable, listed: EdgeList, out: Tensor, x_i: Tensor, x_j: Tensor
+) -> Tensor:
+    """Run GraphMaskExplainer's ``explain_message`` with a row per slot, and one gate per row."""
+    rows = _message_of_slot(listed)
+    out = gate(*(x[rows].transpose(0, 1) for x in (out, x_i, x_j)))
+    # It would find a gate for each head, and then mistake heads for edges.
+    for name in _GRAPH_MASK_INPUTS:
+        setattr(owner, name, getattr(owner, name).mean(0))
+    return listed.take(out.transpose(0, 1))
