@@ -12,7 +12,7 @@ from pyg_magna.nn import MAGNAConv
 class Net(torch.nn.Module):
     def __init__(self, in_channels, out_channels):
         super().__init__()
-        self.conv = MAGNAConv(in_channels, 8, heads=8, dropout=0.2, alpha=0.1, share_weights=True)
+        self.conv = MAGNAConv(in_channels, 8, heads=8, dropout=0.2, alpha=0.1)
         self.lin = torch.nn.Linear(64, out_channels)
 
     def forward(self, x, edge_index):
@@ -28,16 +28,17 @@ def main():
 
     dataset = Planetoid(args.root, "Cora")
     data, model = dataset[0], Net(dataset.num_features, dataset.num_classes)
-    optimizer = torch.optim.Adam(model.parameters(), lr=0.01, weight_decay=0.01)
-    scores = []
+    optimizer = torch.optim.Adam(model.parameters(), 0.01, weight_decay=0.01)
+    masks, scores = (data.val_mask, data.test_mask), []
     for _ in range(args.epochs):
         optimizer.zero_grad()
-        out = model.train()(data.x, data.edge_index)
-        F.cross_entropy(out[data.train_mask], data.y[data.train_mask]).backward()
+        out = model.train()(data.x, data.edge_index)[data.train_mask]
+        F.cross_entropy(out, data.y[data.train_mask]).backward()
         optimizer.step()
         with torch.no_grad():
-            right = model.eval()(data.x, data.edge_index).argmax(dim=1) == data.y
-        scores.append([right[mask].float().mean() for mask in (data.val_mask, data.test_mask)])
+            out = model.eval()(data.x, data.edge_index)
+        right = out.argmax(dim=1) == data.y
+        scores.append([right[mask].float().mean() for mask in masks])
     val, test = max(scores, key=lambda pair: pair[0])
     print(f"Val: {val:.4f}, Test: {test:.4f}")
 

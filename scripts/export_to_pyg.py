@@ -1,4 +1,6 @@
-"""Copy the layers' plain definitions, their tests and an example into a PyG source tree.
+"""Copy the paper's layers, their tests and an example into a PyG source tree.
+
+In a full checkout, this also adds the entries for the docs and the changelog.
 
 Usage: python scripts/export_to_pyg.py PYG_TREE
 """
@@ -9,46 +11,93 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-DEFINITIONS = ROOT / "pyg_magna/nn/reference"
+REFERENCE = ROOT / "pyg_magna/nn/reference"
 CONV = "torch_geometric/contrib/nn/conv"
 LAYERS = {"MAGNAConv": "magna_conv", "RMAGNAConv": "rmagna_conv", "MAGNABlock": "magna_block"}
-MODULE = CONV.replace("/", ".")
-IMPORTS = {
-    r"from pyg_magna\.nn\.reference import": "from torch_geometric.contrib.nn import",
-    r"from pyg_magna\.nn import": "from torch_geometric.contrib.nn import",
-    r"from tests import oracle": "import magna_oracle as oracle",
-    r"from \.(\w+) import": rf"from {MODULE}.\1 import",
-}
+
+CHANGELOG_ENTRY = (
+    "- Added `MAGNAConv`, `RMAGNAConv` and `MAGNABlock` to `torch_geometric.contrib`\n"
+)
+EXAMPLE_ROW = "| [`magna.py`](./magna.py) | An example of attention diffusion with `MAGNAConv` |\n"
+DOCS_SECTION = """
+Attention Diffusion
+-------------------
+
+:class:`~torch_geometric.contrib.nn.conv.MAGNAConv` spreads attention over several hops, \
+:class:`~torch_geometric.contrib.nn.conv.RMAGNAConv` does so over typed edges, and \
+:class:`~torch_geometric.contrib.nn.conv.MAGNABlock` adds normalization and a feed-forward network.
+See :obj:`examples/contrib/magna.py` for an example.
+"""
+DOCS_MEMBERS = """
+.. automodule:: torch_geometric.contrib.nn.conv
+   :members:
+"""
 
 
-def files():
+def files() -> dict[str, Path]:
     """The source of each file, by its path in the PyG tree."""
-    layers = {f"{CONV}/{path.name}": path for path in sorted(DEFINITIONS.glob("*magna*.py"))}
-    return layers | {
-        "test/contrib/nn/conv/magna_oracle.py": ROOT / "tests/oracle.py",
-        "test/contrib/nn/conv/test_magna.py": ROOT / "tests/nn/test_definitions.py",
+    layers = sorted(REFERENCE.glob("_*magna*.py"))
+    return {f"{CONV}/{path.name.lstrip('_')}": path for path in layers} | {
+        "test/contrib/nn/conv/test_magna.py": ROOT / "tests/nn/upstream/test_magna.py",
         "examples/contrib/magna.py": ROOT / "examples/cora.py",
     }
 
 
-def rewrite(text):
-    for pattern, replacement in IMPORTS.items():
-        text = re.sub(f"^{pattern}", replacement, text, flags=re.M)
-    return text
+def rewrite(text: str) -> str:
+    """Point the imports at the copies, in the place where isort wants them."""
+    text = re.sub(r"^# mypy: .*\n", "", text)  # PyG does not check the types of its layers.
+    text = re.sub(r"^from \._", "from .", text, flags=re.M)
+    ours = re.search(r"\n+from pyg_magna\.nn(?:\.reference)? (import .*)\n", text)
+    if ours is None:
+        return text
+    text = text.replace(ours[0], "\n")
+    first = f"\n\nfrom torch_geometric.contrib.nn {ours[1]}\nfrom torch_geometric"
+    return re.sub(r"\n+from torch_geometric", first, text, count=1)
 
 
-def register(text):
+def register(text: str) -> str:
     """The conv package's ``__init__`` with the layers imported and listed."""
-    for name, module in reversed(LAYERS.items()):
-        if not re.search(rf"\b{name}\b", text):
-            text, count = re.subn(r"^(__all__ = .*?\[)", rf"\1\n    '{name}',", text, flags=re.M)
-            if count != 1:
-                sys.exit(f"cannot find the list __all__ in {CONV}/__init__.py")
-            text = f"from .{module} import {name}\n{text}"
-    return text
+    new = {name: module for name, module in LAYERS.items() if not re.search(rf"\b{name}\b", text)}
+    if not new:
+        return text
+    listing = re.search(r"^(__all__ = .*?\[)([^\]]*)\]", text, re.M)
+    if listing is None:
+        sys.exit(f"cannot find the list __all__ in {CONV}/__init__.py")
+    names = "".join(f"    '{name}',\n" for name in [*re.findall(r"\w+", listing[2]), *new])
+    imports = "".join(f"from .{module} import {name}\n" for name, module in new.items())
+    before = text[: listing.start()].rstrip()
+    return f"{before}\n{imports}\n{listing[1]}\n{names}]{text[listing.end() :]}".lstrip()
 
 
-def main():
+def add_to_changelog(text: str) -> str:
+    """The entry goes first under "Added" of the newest release."""
+    release = re.search(r"^## .*\n(?:(?!## ).*\n)*", text, re.M)
+    if release is None:
+        return f"{text}\n## [Unreleased]\n\n### Added\n\n{CHANGELOG_ENTRY}"
+    heading, _, body = release[0].partition("\n")
+    if "### Added\n" not in body:
+        body = f"\n### Added\n{body}"
+    before, after = body.split("### Added\n", 1)
+    after = after.lstrip("\n")
+    gap = "" if after.startswith("-") else "\n"
+    section = f"{heading}\n{before}### Added\n\n{CHANGELOG_ENTRY}{gap}{after}"
+    return (text[: release.start()] + section + text[release.end() :]).rstrip() + "\n"
+
+
+def add_to_docs(text: str) -> str:
+    has_members = "automodule:: torch_geometric.contrib.nn.conv" in text
+    return text + DOCS_SECTION + ("" if has_members else DOCS_MEMBERS)
+
+
+# PyG's source distribution lacks these files.
+ENTRIES = {
+    "CHANGELOG.md": add_to_changelog,
+    "docs/source/modules/contrib.rst": add_to_docs,
+    "examples/contrib/README.md": lambda text: text + EXAMPLE_ROW,
+}
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("tree", type=Path, help="the folder that holds torch_geometric/")
     parser.add_argument("--overwrite", action="store_true", help="replace copies that differ")
@@ -62,6 +111,10 @@ def main():
         if path.exists() and path.read_text("utf-8") != text and not args.overwrite:
             sys.exit(f"{path} exists and differs; pass --overwrite to replace it")
     texts[package] = register(package.read_text("utf-8"))
+    for name, add_entry in ENTRIES.items():
+        path = args.tree / name
+        if path.is_file() and "MAGNAConv" not in (text := path.read_text("utf-8")):
+            texts[path] = add_entry(text.rstrip() + "\n")
     for path, text in texts.items():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text, "utf-8")
