@@ -32,7 +32,7 @@ each_layer = pytest.mark.parametrize("build", LAYERS.values(), ids=LAYERS)
 
 def graph():
     """Features, edges without loops, and the same edges after one loop per node."""
-    edges = awkward_graph()
+    edges = torch.cat([awkward_graph(), torch.tensor([[2, 3], [3, 2]])], 1)
     edges = edges[:, edges[0] != edges[1]]
     return torch.randn(12, 4), edges, torch.cat([torch.arange(12).expand(2, -1), edges], 1)
 

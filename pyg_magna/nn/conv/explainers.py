@@ -41,13 +41,13 @@ class Explainable(LayerMixin):
         if _is_from_explainer(replaced):
             # GraphMaskExplainer gives each module its own gates, so each hop gets its own.
             owner = self.further_hops[hop - 1] if hop else self
-            vars(self)["explain_message"] = partial(_gate, owner, owner.explain_message, listed)
+            self.__dict__["explain_message"] = partial(_gate, owner, owner.explain_message, listed)
         try:
             return self.propagate(edge_index, **kwargs)
         finally:
             _current.reset(token)
             if replaced is not None:
-                vars(self)["explain_message"] = replaced
+                self.__dict__["explain_message"] = replaced
 
     def explain_message(self, inputs: Tensor, dim_size: int) -> Tensor:
         """Multiplies each message by its edge's mask. As in PyG, added loops are not masked."""

@@ -1,6 +1,5 @@
 from typing import Any
 
-import torch
 from torch import Tensor
 from torch.fx import Proxy
 from torch_geometric.typing import Adj, OptTensor
@@ -9,11 +8,18 @@ from pyg_magna.nn import reference
 from pyg_magna.nn.conv.edges import Output
 from pyg_magna.nn.conv.magna_conv import MAGNAConv
 from pyg_magna.nn.conv.rmagna_conv import RMAGNAConv
-from pyg_magna.nn.models.parts import Norm, build_norm, drop, linear, takes_batch, upgrade_dropout
+from pyg_magna.nn.models.parts import (
+    Norm,
+    Traceable,
+    build_norm,
+    drop,
+    linear,
+    takes_batch,
+    upgrade_dropout,
+)
 
 
-# A ModuleDict, because `to_hetero` looks for the layers to copy only inside torch's containers.
-class MAGNABlock(reference.MAGNABlock, torch.nn.ModuleDict):
+class MAGNABlock(reference.MAGNABlock, Traceable):
     r"""One block of the `"Multi-hop Attention Graph Neural Network"
     <https://arxiv.org/abs/2009.14332>`_ paper.
 
@@ -75,12 +81,6 @@ class MAGNABlock(reference.MAGNABlock, torch.nn.ModuleDict):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         upgrade_dropout(self)
-
-    def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        # `to_hetero` would record the block as one step, and never see the layer inside it.
-        if isinstance(args[0] if args else kwargs.get("x"), Proxy):
-            return self.forward(*args, **kwargs)
-        return super().__call__(*args, **kwargs)
 
     def forward(  # type: ignore[override]
         self,

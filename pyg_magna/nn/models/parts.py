@@ -19,6 +19,19 @@ from pyg_magna.ops.projection import project
 Norm = bool | str | torch.nn.Module | None
 
 
+class Traceable(torch.nn.ModuleDict):
+    """A module that ``to_hetero`` looks into: it finds layers only inside torch's containers."""
+
+    def __init__(self) -> None:
+        super().__init__()
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # A call of a module is recorded as one step, which would hide the layers inside it.
+        if isinstance(args[0] if args else kwargs.get("x"), Proxy):
+            return self.forward(*args, **kwargs)
+        return super().__call__(*args, **kwargs)
+
+
 def linear(lin: torch.nn.Module, x: Tensor, *, internal: bool = False) -> Tensor:
     return lin(x) if isinstance(x, Proxy) else project(lin, x, internal=internal)
 
