@@ -48,7 +48,7 @@ def looped(conv, edge_index, nodes, edge_type):
     return sort_edge_index(edge_index, kinds, nodes, sort_by_row=False)
 
 
-class PlainMAGNA(torch_geometric.nn.MessagePassing):
+class PyGMAGNA(torch_geometric.nn.MessagePassing):
     def __init__(self, conv):
         super().__init__(aggr="add", node_dim=0)
         self.conv = conv
@@ -71,7 +71,7 @@ class PlainMAGNA(torch_geometric.nn.MessagePassing):
 
 def _pyg_layer(conv):
     if isinstance(conv, (MAGNAConv, RMAGNAConv)):
-        return PlainMAGNA(conv)
+        return PyGMAGNA(conv)
     sizes = () if isinstance(conv, AGNNConv) else (conv.in_channels, conv.out_channels, conv.heads)
     layer = getattr(torch_geometric.nn, type(conv).__name__)(*sizes, add_self_loops=False)
     for name, part in *conv.named_children(), *conv.named_parameters(recurse=False):

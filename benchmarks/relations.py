@@ -24,8 +24,10 @@ def measure(label, edge_index, edge_type, nodes, with_peers):
     }
     expected = steps["RMAGNAConv"]()
     if with_peers:
-        plain = MAGNAConv(WIDTH, CHANNELS, HEADS)
-        steps["MAGNAConv"] = harness.training_step(lambda x: plain(x, edge_index), plain, x, grad)
+        untyped = MAGNAConv(WIDTH, CHANNELS, HEADS)
+        steps["MAGNAConv"] = harness.training_step(
+            lambda x: untyped(x, edge_index), untyped, x, grad
+        )
         for name, builder in peers.available("cpu").items():
             steps[name] = harness.training_step(
                 builder(conv, edge_index, nodes, edge_type), conv, x, grad

@@ -51,8 +51,9 @@ def rewrite(text: str) -> str:
     if ours is None:
         return text
     text = text.replace(ours[0], "\n")
-    first = f"\n\nfrom torch_geometric.contrib.nn {ours[1]}\nfrom torch_geometric"
-    return re.sub(r"\n+from torch_geometric", first, text, count=1)
+    text = re.sub(r"\n+(?=from torch_geometric)", "\n\n", text, count=1)
+    line = f"from torch_geometric.contrib.nn {ours[1]}\n"
+    return re.sub(r"^(?=from torch_geometric\.)", line, text, count=1, flags=re.M)
 
 
 def register(text: str) -> str:

@@ -23,6 +23,6 @@ each_pair = pytest.mark.parametrize("pair", PAIRS.values(), ids=PAIRS)
 
 def twins(pair, build=lambda layer: layer(4, 5, heads=3), device="cpu"):
     """What ``build`` makes of each class, with equal parameters, in fp64."""
-    ours, plain = (randomise(build(layer)).to(device).double() for layer in pair)
-    ours.load_state_dict(plain.state_dict())
-    return ours, plain
+    ours, theirs = (randomise(build(layer)).to(device).double() for layer in pair)
+    ours.load_state_dict(theirs.state_dict())
+    return ours, theirs

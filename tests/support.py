@@ -8,7 +8,9 @@ from pathlib import Path
 import torch
 
 ROOT = Path(__file__).parent.parent
-TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5, torch.float16: 6e-3, torch.bfloat16: 5e-2}
+# Half precision is compared with fp64 on the same rounded inputs, so only a few roundings differ.
+HALVES = {dtype: 1.5 * torch.finfo(dtype).eps for dtype in (torch.float16, torch.bfloat16)}
+TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5} | HALVES
 
 
 def awkward_graph(sources=12, targets=12, edges=40, device="cpu"):
@@ -62,8 +64,9 @@ def assert_same_function(
     wanted = torch.autograd.grad(
         expected, others, seed.to(expected), retain_graph=retain, materialize_grads=True
     )
+    tolerance *= 2 if tolerance in HALVES.values() else 3
     for name, a, b in zip(inputs, found, wanted, strict=True):
-        assert_close(a, b, 3 * tolerance, f"gradient of {name}")
+        assert_close(a, b, tolerance, f"gradient of {name}")
 
 
 def leaves(module, **inputs):

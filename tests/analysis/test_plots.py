@@ -51,7 +51,7 @@ def test_an_isolated_node(layer, text):
     assert [texts[1:] for texts in panels] == [[text], [text]]
 
 
-def test_names_are_plain_text():
+def test_names_are_literal_text():
     labels = [NOT_TEX] * N
     figure = analysis.plot_neighbourhood(*case(), 5, names=labels, groups=labels, title=NOT_TEX)
     assert drawn(figure)[0][0].startswith(NOT_TEX)

@@ -13,6 +13,7 @@ from pyg_magna import accelerate, backend, nn
 from tests.layers import twins
 from tests.nn.test_pyg_inputs import each_form
 from tests.support import (
+    TOLERANCES,
     assert_close,
     assert_same_function,
     awkward_graph,
@@ -29,16 +30,16 @@ PAIR = nn.AGNNConv, pyg.AGNNConv
 )
 @pytest.mark.parametrize("make_graph", [awkward_graph, hub_graph])
 def test_options(options, make_graph, device, path):
-    ours, stock = twins(PAIR, lambda layer: layer(**options), device)
+    ours, theirs = twins(PAIR, lambda layer: layer(**options), device)
     x, edges = features(12, 5, device=device), make_graph(device=device)
-    assert_same_function(ours(x, edges), stock(x, edges), leaves(ours, x=x), leaves(stock, x=x))
+    assert_same_function(ours(x, edges), theirs(x, edges), leaves(ours, x=x), leaves(theirs, x=x))
 
 
 @each_form
 def test_graph_forms(form, device, path):
-    ours, stock = twins(PAIR, lambda layer: layer(), device)
+    ours, theirs = twins(PAIR, lambda layer: layer(), device)
     x, edges = features(12, 5, device=device), coalesce(awkward_graph(device=device))
-    assert_close(ours(x, form(edges, (12, 12))), stock(x, edges))
+    assert_close(ours(x, form(edges, (12, 12))), theirs(x, edges))
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16, torch.float32])
@@ -61,7 +62,9 @@ def test_autocast_gives_pygs_dtype(stored, device, path):
     with torch.autocast(device.type, torch.bfloat16):
         out, expected = (layer().to(device)(x, edges) for layer in PAIR)
     assert out.dtype == expected.dtype
-    assert_close(out, expected, 0.05)
+    assert_close(
+        out, pyg.AGNNConv().to(device).double()(x.double(), edges), TOLERANCES[torch.bfloat16]
+    )
 
 
 CHANGES = {
@@ -74,12 +77,12 @@ EDGES = torch.stack([torch.arange(46) % 12, torch.arange(46) * 5 % 11])
 @pytest.mark.parametrize("reason", CHANGES)
 @pytest.mark.parametrize("swapped", [False, True])
 def test_fallbacks(reason, swapped):
-    stock, x = pyg.AGNNConv(), torch.randn(12, 5)
+    theirs, x = pyg.AGNNConv(), torch.randn(12, 5)
     ours = accelerate(pyg.AGNNConv()) if swapped else nn.AGNNConv()
     before = ours(x, EDGES)
-    for conv in ours, stock:
+    for conv in ours, theirs:
         CHANGES[reason](conv)
-    assert_close(ours(x, EDGES), stock(x, EDGES))
+    assert_close(ours(x, EDGES), theirs(x, EDGES))
     assert not torch.allclose(ours(x, EDGES), before)
     with backend("fused"), pytest.raises(RuntimeError, match=reason):
         ours(x, EDGES)

@@ -94,3 +94,11 @@ def test_compiles_whole():
     weight, compiled = weights_for(edges), torch.compile(conv, backend="eager", fullgraph=True)
     outs = [run(x, edges, edge_weight=weight) for run in (compiled, conv)]
     assert_same_function(*outs, {"edge_weight": weight})
+
+
+def test_a_batch_of_weights():
+    conv = MAGNAConv(4, 5, 3, add_self_loops=False).double()
+    x, edges = features(12, 4), awkward_graph()
+    weights = torch.stack([weights_for(edges), weights_for(edges.flip(0))])
+    found = torch.func.vmap(lambda weight: conv(x, edges, edge_weight=weight))(weights)
+    assert_close(found, torch.stack([conv(x, edges, edge_weight=weight) for weight in weights]))

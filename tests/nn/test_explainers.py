@@ -95,7 +95,7 @@ def test_other_message_hooks_see_what_pygs_see():
     assert_close(*seen)
 
 
-@pytest.mark.parametrize("name", ["gat", "gatv2", "magna", "model"])
+@pytest.mark.parametrize("name", LAYERS)
 def test_graph_mask_follows_the_edges(name, monkeypatch):
     # Without its noise, which is drawn by position, its result depends on the edges alone.
     gate = algorithm.GraphMaskExplainer._hard_concrete

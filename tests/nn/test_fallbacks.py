@@ -15,9 +15,9 @@ from tests.layers import each_pair, twins
 from tests.support import assert_close, assert_same_function, awkward_graph, features, run_python
 
 
-def assert_falls_back(ours, plain, reason, *args):
+def assert_falls_back(ours, theirs, reason, *args):
     args = args or (features(12, 4), awkward_graph())
-    assert_close(ours(*args), plain(*args))
+    assert_close(ours(*args), theirs(*args))
     with backend("fused"), pytest.raises(RuntimeError, match=reason):
         ours(*args)
 
@@ -40,11 +40,11 @@ HOOKS = {
 @each_pair
 @pytest.mark.parametrize("name", HOOKS)
 def test_hooks(pair, name):
-    ours, plain = twins(pair)
+    ours, theirs = twins(pair)
     args = features(12, 4), awkward_graph()
     before = ours(*args)
-    handles = [getattr(conv, f"register_{name}_hook")(HOOKS[name]) for conv in (ours, plain)]
-    assert_falls_back(ours, plain, "hook", *args)
+    handles = [getattr(conv, f"register_{name}_hook")(HOOKS[name]) for conv in (ours, theirs)]
+    assert_falls_back(ours, theirs, "hook", *args)
     assert not torch.allclose(ours(*args), before)
     handles[0].remove()
     with backend("fused"):
@@ -136,10 +136,10 @@ def test_a_subclass_that_only_wraps_forward_stays_fused(pair):
         def forward(self, x, edge_index):
             return super().forward(x, edge_index)
 
-    ours, plain = twins((Wrapped, pair[1]))
+    ours, theirs = twins((Wrapped, pair[1]))
     args = features(12, 4), awkward_graph()
     with backend("fused"):
-        assert_close(ours(*args), plain(*args))
+        assert_close(ours(*args), theirs(*args))
 
 
 @each_pair
@@ -185,13 +185,13 @@ TRANSFORMS = {
 @each_pair
 @pytest.mark.parametrize("name", TRANSFORMS)
 def test_function_transforms(pair, name, device):
-    ours, plain = twins(pair, device=device)
+    ours, theirs = twins(pair, device=device)
     x, edges = features(12, 4, device=device).detach(), awkward_graph(device=device)
 
     def transformed(conv):
         return TRANSFORMS[name](lambda x: conv(x, edges), x)
 
-    assert_close(transformed(ours), transformed(plain))
+    assert_close(transformed(ours), transformed(theirs))
     with backend("fused"), pytest.raises(RuntimeError, match="is active"):
         transformed(ours)
 
@@ -235,12 +235,12 @@ def test_an_exported_program_loads_without_this_package(strict, tmp_path):
 @each_pair
 @pytest.mark.parametrize("loops", [True, False])
 def test_explainer_masks(pair, loops):
-    ours, plain = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=loops))
+    ours, theirs = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=loops))
     x, edges, mask = features(12, 4), awkward_graph(), features(46)
     before = ours(x, edges)
-    for conv in ours, plain:
+    for conv in ours, theirs:
         set_masks(conv, mask, edges)
-    assert_same_function(ours(x, edges), plain(x, edges), {"mask": mask})
+    assert_same_function(ours(x, edges), theirs(x, edges), {"mask": mask})
     assert not torch.allclose(ours(x, edges), before)
     clear_masks(ours)
     with backend("fused"):

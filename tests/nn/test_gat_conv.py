@@ -6,6 +6,7 @@ import torch
 from pyg_magna import backend
 from tests.layers import PAIRS
 from tests.support import (
+    TOLERANCES,
     assert_close,
     assert_same_function,
     awkward_graph,
@@ -34,16 +35,16 @@ each_version = pytest.mark.parametrize("version", ["gat", "gatv2"])
 
 
 def twins(version, device, in_channels=4, dtype=torch.double, **options):
-    stock = randomise(PAIRS[version][1](in_channels, 5, heads=3, **options))
+    pygs = randomise(PAIRS[version][1](in_channels, 5, heads=3, **options))
     ours = PAIRS[version][0](in_channels, 5, heads=3, **options)
-    ours.load_state_dict(stock.state_dict())
-    return ours.to(device, dtype), stock.to(device, dtype)
+    ours.load_state_dict(pygs.state_dict())
+    return ours.to(device, dtype), pygs.to(device, dtype)
 
 
-def check(ours, stock, x, edge_index, /, **inputs):
+def check(ours, pygs, x, edge_index, /, **inputs):
     attr = ours.edge_dim and features(edge_index.size(1), ours.edge_dim, device=edge_index.device)
     out, (edges, weights) = ours(x, edge_index, attr, return_attention_weights=True)
-    expected, (expected_edges, expected_weights) = stock(
+    expected, (expected_edges, expected_weights) = pygs(
         x, edge_index, attr, return_attention_weights=True
     )
     assert torch.equal(edges, expected_edges)
@@ -51,7 +52,7 @@ def check(ours, stock, x, edge_index, /, **inputs):
         torch.cat([a.flatten(), b.flatten()])
         for a, b in [(out, weights), (expected, expected_weights)]
     )
-    named = [leaves(conv, edge_attr=attr, **inputs) for conv in (ours, stock)]
+    named = [leaves(conv, edge_attr=attr, **inputs) for conv in (ours, pygs)]
     assert_same_function(out, expected, *named)
 
 
@@ -89,9 +90,9 @@ def test_a_replaced_edge_weight_of_another_shape_is_refused(version, device):
 
 @pytest.mark.parametrize("size", [None, (12, 7), (12, 20)])
 def test_no_target_features(size, device, path):
-    ours, stock = twins("gat", device, (4, 6), residual=True)
+    ours, pygs = twins("gat", device, (4, 6), residual=True)
     args = (features(12, 4, device=device), None), awkward_graph(12, 7, device=device), None, size
-    assert_same_function(ours(*args), stock(*args), {"x": args[0][0]})
+    assert_same_function(ours(*args), pygs(*args), {"x": args[0][0]})
 
 
 @each_version
@@ -118,13 +119,13 @@ def test_gatv2_names_what_pyg_only_asserts(path):
 
 
 def test_edge_features_without_edge_dim_are_ignored(device, path):
-    ours, stock = twins("gat", device)
+    ours, pygs = twins("gat", device)
     args = (
         features(12, 4, device=device),
         awkward_graph(device=device),
         features(46, 2, device=device),
     )
-    assert_close(ours(*args), stock(*args))
+    assert_close(ours(*args), pygs(*args))
 
 
 def test_returned_weights_carry_the_dropout_mask(device, path):
@@ -140,16 +141,19 @@ def test_returned_weights_carry_the_dropout_mask(device, path):
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("autocast", [True, False])
 @each_version
-def test_half_precision_gives_pygs_dtypes(version, dtype, autocast, device, path):
+def test_half_precision(version, dtype, autocast, device, path):
+    # A slope of 1 keeps a score that rounds across zero from changing the gradient.
+    options = {"edge_dim": 2, "residual": True, "negative_slope": 1.0}
     stored = torch.float if autocast else dtype
-    ours, stock = twins(version, device, dtype=stored, edge_dim=2, residual=True)
-    x, attr = (features(*shape, device=device, dtype=stored) for shape in [(12, 4), (46, 2)])
-    args = x, awkward_graph(device=device), attr
+    ours, pygs = (conv.to(stored) for conv in twins(version, device, dtype=dtype, **options))
+    x, attr = (features(*shape, device=device, dtype=dtype) for shape in [(12, 4), (46, 2)])
+    edges = awkward_graph(device=device)
     with torch.autocast(device.type, dtype, enabled=autocast):
-        (out, (_, weights)), (expected, (_, expected_weights)) = (
-            conv(*args, return_attention_weights=True) for conv in (ours, stock)
+        (out, (_, weights)), (theirs, (_, their_weights)) = (
+            conv(x.to(stored), edges, attr.to(stored), return_attention_weights=True)
+            for conv in (ours, pygs)
         )
-    assert (out.dtype, weights.dtype) == (expected.dtype, expected_weights.dtype)
-    assert_close(out, expected, 0.05)
-    out.sum().backward()
-    assert all(p.grad.dtype == stored and p.grad.isfinite().all() for p in ours.parameters())
+    assert (out.dtype, weights.dtype) == (theirs.dtype, their_weights.dtype)
+    expected = pygs.double()(x.double(), edges, attr.double())
+    inputs = (leaves(conv, x=x, edge_attr=attr) for conv in (ours, pygs))
+    assert_same_function(out, expected, *inputs, TOLERANCES[dtype])

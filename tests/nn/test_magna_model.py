@@ -114,6 +114,7 @@ def test_the_keywords_of_pygs_gat():
     model = MAGNA((-1, -1), 15, 2, heads=3, v2=True, norm=None, jk="last", **options)
     assert model(torch.randn(12, 4), awkward_graph()).shape == (12, 15)
     assert model.act.negative_slope == 0.3 and model.blocks[1].conv.score == "gatv2"
+    assert MAGNA(4, 8, 1, act=torch.tanh).act is torch.tanh
     for name, value in ("norm", "no_norm"), ("norm", 2.5), ("score", "dot"):
         with pytest.raises(ValueError, match=f"'{name}'"):
             MAGNA(4, 8, 1, v2=True, **{name: value})

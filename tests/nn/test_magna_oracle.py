@@ -96,12 +96,30 @@ def test_widths(heads, channels, score, device):
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
-@pytest.mark.parametrize("score", ["magna", "gatv2", "cosine"])
-def test_half_precision(dtype, score, device, path):
+@pytest.mark.parametrize(
+    "score, theta", [("magna", "gate"), ("gatv2", "learn"), ("cosine", "gate")]
+)
+def test_half_precision(dtype, score, theta, device, path):
     # A slope of 1 keeps a score that rounds across zero from changing the gradient.
-    options = {"edge_dim": 2, "theta": "learn", "negative_slope": 1.0, "score": score}
-    conv = MAGNAConv(4, 5, 3, K=3, **options).to(device, dtype)
+    options = {"edge_dim": 2, "theta": theta, "negative_slope": 1.0, "score": score}
+    conv = randomise(MAGNAConv(4, 5, 3, K=3, **options)).to(device, dtype)
     check(conv, features(12, 4, device=device, dtype=dtype), awkward_graph(device=device))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("wrong", ["output", "gradient"])
+def test_the_half_precision_bound_catches_a_small_error(dtype, wrong):
+    """3% in the output or 4% in a gradient for bf16, and an eighth of that for fp16."""
+    conv = randomise(MAGNAConv(4, 5, 3, K=3, negative_slope=1.0)).to(dtype)
+    x, edges, eps = features(12, 4, dtype=dtype), awkward_graph(), torch.finfo(dtype).eps
+    with backend("reference"):
+        out = conv(x, edges)
+    if wrong == "output":
+        out = out * (1 + 4 * eps)
+    else:
+        out.register_hook(lambda grad: grad * (1 + 5 * eps))
+    with pytest.raises(AssertionError, match=wrong):
+        assert_same_function(out, oracle.magna(conv, x, edges)[0], leaves(conv, x=x))
 
 
 @pytest.mark.parametrize("owned", [True, False])

@@ -58,23 +58,23 @@ def unpack(attention):
 @pytest.mark.parametrize("loops", [True, False])
 @pytest.mark.parametrize("targets", [12, 7])
 def test_graph_forms(pair, form, loops, targets, device):
-    ours, plain = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=loops), device)
+    ours, theirs = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=loops), device)
     edges = coalesce(awkward_graph(12, targets, device=device))
     x = source = features(12, 4, device=device)
     if targets != 12:
         x = source, features(targets, 4, device=device)
-    adj, expected = form(edges, (12, targets)), plain(x, edges)
-    assert_same_function(ours(x, adj), expected, leaves(ours, x=source), leaves(plain, x=source))
+    adj, expected = form(edges, (12, targets)), theirs(x, edges)
+    assert_same_function(ours(x, adj), expected, leaves(ours, x=source), leaves(theirs, x=source))
 
     out, attention = ours(x, adj, return_attention_weights=True)
     found = unpack(attention)
-    stock_adj = adj.long() if form is FORMS["int32"] else adj
-    wanted = unpack(plain(x, stock_adj, return_attention_weights=True)[1])
+    their_adj = adj.long() if form is FORMS["int32"] else adj
+    wanted = unpack(theirs(x, their_adj, return_attention_weights=True)[1])
     assert_close(out, expected)
     assert form is FORMS["int32"] or found[0] == wanted[0]
     assert torch.equal(found[1], wanted[1])
     assert_close(found[2], wanted[2])
-    listed = unpack(plain(x, edges, return_attention_weights=True)[1])
+    listed = unpack(theirs(x, edges, return_attention_weights=True)[1])
     assert_close(
         coo(*found[1:2], (12, targets), found[2]).to_dense(),
         coo(listed[1], (12, targets), listed[2]).to_dense(),
@@ -84,18 +84,18 @@ def test_graph_forms(pair, form, loops, targets, device):
 @each_pair
 @pytest.mark.parametrize("loops", [True, False])
 def test_edge_features_inside_a_sparse_matrix(pair, loops):
-    ours, plain = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=loops, edge_dim=2))
+    ours, theirs = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=loops, edge_dim=2))
     edges, x = coalesce(awkward_graph()), features(12, 4)
     attr = features(edges.size(1), 2)
     out = ours(x, coo(edges, (12, 12), attr).coalesce())
-    assert_same_function(out, plain(x, edges, attr), {"attr": attr})
+    assert_same_function(out, theirs(x, edges, attr), {"attr": attr})
 
 
 @each_pair
 def test_uncoalesced_coo(pair):
-    ours, plain = twins(pair)
+    ours, theirs = twins(pair)
     edges, x = awkward_graph(), features(12, 4)
-    adj, expected = coo(edges, (12, 12)), plain(x, coo(edges, (12, 12)))
+    adj, expected = coo(edges, (12, 12)), theirs(x, coo(edges, (12, 12)))
     assert_close(ours(x, adj), expected)
     assert_close(ours(x, adj), expected)
 
@@ -103,29 +103,29 @@ def test_uncoalesced_coo(pair):
 @each_pair
 @pytest.mark.parametrize("name", ["fused", "reference"])
 def test_a_false_sort_order_is_not_believed(pair, name):
-    ours, plain = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=False))
+    ours, theirs = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=False))
     edges, x = awkward_graph(), features(12, 4)
     with backend(name):
         assert_close(
-            ours(x, EdgeIndex(edges, sparse_size=(12, 12), sort_order="col")), plain(x, edges)
+            ours(x, EdgeIndex(edges, sparse_size=(12, 12), sort_order="col")), theirs(x, edges)
         )
 
 
 @each_pair
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
 def test_sparse_features(pair, layout, device):
-    ours, plain = twins(pair, lambda layer: layer(4, 5, 3, residual=True), device)
+    ours, theirs = twins(pair, lambda layer: layer(4, 5, 3, residual=True), device)
     x, edges = features(12, 4, device=device).detach().relu(), awkward_graph(device=device)
     out = ours(x.to_sparse(layout=layout), edges)
-    assert_same_function(out, plain(x, edges), leaves(ours), leaves(plain))
+    assert_same_function(out, theirs(x, edges), leaves(ours), leaves(theirs))
 
 
 @each_pair
 def test_a_batch_equals_its_graphs(pair, device):
-    ours, plain = twins(pair, device=device)
+    ours, theirs = twins(pair, device=device)
     graphs = [Data(features(n, 4), awkward_graph(n, n, 2 * n)).to(device) for n in (5, 9, 30)]
     batch = Batch.from_data_list(graphs)
-    expected = torch.cat([plain(graph.x, graph.edge_index) for graph in graphs])
+    expected = torch.cat([theirs(graph.x, graph.edge_index) for graph in graphs])
     assert_close(ours(batch.x, batch.edge_index), expected)
 
 
@@ -137,7 +137,7 @@ def sparse_data():
 @each_pair
 @pytest.mark.parametrize("sampler", ["neighbours", "saint"])
 def test_sampled_batches(pair, sampler):
-    ours, plain = twins(pair)
+    ours, theirs = twins(pair)
     if sampler == "saint":
         loader = GraphSAINTRandomWalkSampler(
             sparse_data(), 20, walk_length=2, num_steps=4, log=False
@@ -145,7 +145,7 @@ def test_sampled_batches(pair, sampler):
     else:
         loader = NeighborLoader(sparse_data(), [3, 3], batch_size=50)
     for batch in loader:
-        assert_close(ours(batch.x, batch.edge_index), plain(batch.x, batch.edge_index))
+        assert_close(ours(batch.x, batch.edge_index), theirs(batch.x, batch.edge_index))
 
 
 @needs_torch_sparse
@@ -164,10 +164,10 @@ def test_sampling_is_exact_at_the_receptive_field():
 @each_pair
 def test_a_compiled_layer_takes_a_sparse_matrix(pair):
     torch.compiler.reset()
-    ours, plain = twins(pair)
+    ours, theirs = twins(pair)
     edges, x = coalesce(awkward_graph()), features(12, 4)
     out = torch.compile(ours, backend="aot_eager")(x, FORMS["CSR"](edges, (12, 12)))
-    assert_same_function(out, plain(x, edges), {"x": x})
+    assert_same_function(out, theirs(x, edges), {"x": x})
 
 
 def test_magna_counts_duplicates_in_coo():

@@ -12,7 +12,14 @@ from torch.utils.checkpoint import checkpoint
 
 from pyg_magna import accelerate, backend, nn
 from tests.layers import each_pair, twins
-from tests.support import assert_close, assert_same_function, awkward_graph, features, leaves
+from tests.support import (
+    TOLERANCES,
+    assert_close,
+    assert_same_function,
+    awkward_graph,
+    features,
+    leaves,
+)
 
 needs_compiler = pytest.mark.skipif(not shutil.which("c++"), reason="Inductor needs a C++ compiler")
 EDGE_TYPES = [("a", "to", "a"), ("a", "to", "b"), ("b", "to", "a")]
@@ -24,8 +31,8 @@ def fused():
         yield
 
 
-def assert_twins_agree(ours, plain, *args):
-    assert_same_function(ours(*args), plain(*args), leaves(ours), leaves(plain))
+def assert_twins_agree(ours, theirs, *args):
+    assert_same_function(ours(*args), theirs(*args), leaves(ours), leaves(theirs))
 
 
 def two_layers(layer, width=4, **options):
@@ -71,24 +78,25 @@ def test_lazy_heterogeneous_models(pair, container):
 @each_pair
 def test_lazy_sizes(pair):
     args = features(12, 4), awkward_graph(), features(46, 2)
-    ours, plain = (layer(-1, 5, 3, edge_dim=-1).double() for layer in pair)
+    ours, theirs = (layer(-1, 5, 3, edge_dim=-1).double() for layer in pair)
     ours(*args)
-    plain.load_state_dict(ours.state_dict())
-    assert_twins_agree(ours, plain, *args)
+    theirs.load_state_dict(ours.state_dict())
+    assert_twins_agree(ours, theirs, *args)
 
 
 @each_pair
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(pair, dtype, device):
-    ours, plain = (
+    ours, theirs = (
         conv.float()
         for conv in twins(pair, lambda layer: layer(4, 5, 3, negative_slope=1.0), device)
     )
     args = features(12, 4, device=device, dtype=torch.float), awkward_graph(device=device)
     with torch.autocast(device.type, dtype):
-        out, expected = ours(*args), plain(*args)
+        out, expected = ours(*args), theirs(*args)
     assert out.dtype == expected.dtype
-    assert_same_function(out, expected, leaves(ours), leaves(plain), 0.02)
+    expected = theirs.double()(args[0].double(), args[1])
+    assert_same_function(out, expected, leaves(ours), leaves(theirs), TOLERANCES[dtype])
 
 
 COMPILED = {
@@ -175,20 +183,20 @@ def through_torch_save(module):
     "clone", [copy.deepcopy, lambda module: pickle.loads(pickle.dumps(module)), through_torch_save]
 )
 def test_copies(pair, clone):
-    ours, plain = twins(pair)
+    ours, theirs = twins(pair)
     args = features(12, 4), awkward_graph()
     ours(*args)
-    assert_twins_agree(clone(ours), plain, *args)
+    assert_twins_agree(clone(ours), theirs, *args)
 
 
 @each_pair
 def test_large_products_take_the_other_route_to_the_same_result(pair):
-    ours, plain = (
+    ours, theirs = (
         conv.float() for conv in twins(pair, lambda layer: layer(64, 8, 8, negative_slope=1.0))
     )
     x, edges = features(20_000, 64, dtype=torch.float), awkward_graph(20_000, 20_000, 5000)
     assert_same_function(
-        ours(x, edges), plain(x, edges), leaves(ours, x=x), leaves(plain, x=x), 1e-4
+        ours(x, edges), theirs(x, edges), leaves(ours, x=x), leaves(theirs, x=x), 1e-4
     )
     (getattr(ours, "lin", None) or ours.lin_l).register_forward_hook(
         lambda module, args, out: out * 0
@@ -197,12 +205,12 @@ def test_large_products_take_the_other_route_to_the_same_result(pair):
 
 
 def test_accelerate_keeps_everything_valid():
-    plain = pyg.GAT(4, 6, 3, heads=3, edge_dim=2).double()
-    plain.convs[2].lin = plain.convs[1].lin
-    model, calls = copy.deepcopy(plain), []
+    theirs = pyg.GAT(4, 6, 3, heads=3, edge_dim=2).double()
+    theirs.convs[2].lin = theirs.convs[1].lin
+    model, calls = copy.deepcopy(theirs), []
     model.convs[0].register_forward_hook(lambda *args: calls.append(args))
     parameters, keys = list(model.parameters()), list(model.state_dict())
-    optimizers = [torch.optim.Adam(net.parameters(), 0.1) for net in (model, plain)]
+    optimizers = [torch.optim.Adam(net.parameters(), 0.1) for net in (model, theirs)]
 
     assert accelerate(model) is model and accelerate(model) is model
     assert all(type(conv) is nn.GATConv for conv in model.convs)
@@ -210,14 +218,14 @@ def test_accelerate_keeps_everything_valid():
     assert list(model.state_dict()) == keys and model.convs[2].lin is model.convs[1].lin
     args = features(12, 4), awkward_graph(), None, features(46, 2)
     for _ in range(3):
-        for net, optimizer in zip((model, plain), optimizers, strict=True):
+        for net, optimizer in zip((model, theirs), optimizers, strict=True):
             optimizer.zero_grad()
             net(*args).square().sum().backward()
             optimizer.step()
     assert len(calls) == 3
-    assert_close(model(*args), plain(*args), 1e-6)
+    assert_close(model(*args), theirs(*args), 1e-6)
     with backend("reference"):
-        assert_close(model(*args), plain(*args), 1e-6)
+        assert_close(model(*args), theirs(*args), 1e-6)
 
 
 def test_accelerate_leaves_subclasses_alone():

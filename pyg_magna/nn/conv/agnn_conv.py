@@ -5,6 +5,7 @@ from torch_geometric.typing import Adj
 
 from pyg_magna.nn.checks import check_features
 from pyg_magna.nn.conv.drop_in import DropIn
+from pyg_magna.nn.conv.explainers import AnyWidth
 from pyg_magna.nn.precision import pyg_dtype, unit_length, widen
 from pyg_magna.nn.reference._magna_utils import append_loops, to_edge_list, used_slots
 from pyg_magna.ops.propagate import Operands, Settings, propagate
@@ -16,6 +17,8 @@ class AGNNConv(DropIn, torch_geometric.nn.AGNNConv, fuses=True):
     Arguments, ``state_dict`` and results are PyG's, except that scores and sums stay in fp32 when
     the features are fp16 or bf16. A row of zeros has a cosine of zero in every precision.
     """
+
+    in_channels = out_channels = AnyWidth()
 
     def forward(self, x: Tensor, edge_index: Adj) -> Tensor:
         """Runs the layer, with the arguments of PyG's."""

@@ -69,7 +69,21 @@ class Explainable(LayerMixin):
         return super().register_message_forward_hook(hook)
 
 
+class AnyWidth:
+    """The ``in_channels`` and ``out_channels`` of a layer that takes features of any width.
+
+    They exist only for GraphMaskExplainer, whose gates then read the features pooled to this size.
+    """
+
+    def __get__(self, conv: MessagePassing | None, cls: type) -> int:
+        if conv is None or not _is_from_explainer(vars(conv).get("explain_message")):
+            raise AttributeError
+        return 16
+
+
 def _is_from_explainer(function: Callable | None) -> bool:
+    if isinstance(function, partial) and function.func is _gate:
+        return True
     return (getattr(function, "__module__", None) or "").startswith("torch_geometric.explain.")
 
 
@@ -102,9 +116,11 @@ def _gate(
     owner: MessagePassing, gate: Callable, listed: EdgeList, out: Tensor, x_i: Tensor, x_j: Tensor
 ) -> Tensor:
     """Run GraphMaskExplainer's ``explain_message`` with a row per slot, and one gate per row."""
-    rows = _message_of_slot(listed)
-    out = gate(*(x[rows].transpose(0, 1) for x in (out, x_i, x_j)))
-    # It would find a gate for each head, and then mistake heads for edges.
+    rows, shape = _message_of_slot(listed), out.shape
+    out = gate(*(x[rows].view(len(rows), -1, shape[-1]).transpose(0, 1) for x in (out, x_i, x_j)))
     for name in _GRAPH_MASK_INPUTS:
-        setattr(owner, name, getattr(owner, name).mean(0))
-    return listed.take(out.transpose(0, 1))
+        # It would find a gate for each head, and then mistake heads for edges. And it sizes its
+        # networks by `out_channels`, which a layer without weights cannot know.
+        seen = getattr(owner, name).mean(0)
+        setattr(owner, name, F.adaptive_avg_pool1d(seen, owner.out_channels))
+    return listed.take(out.transpose(0, 1)).reshape(shape)

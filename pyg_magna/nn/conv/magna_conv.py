@@ -357,9 +357,10 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
         self, diffusion: Diffusion, edges: Edges, return_weights: bool
     ) -> tuple[Tensor, AttentionWeights | None]:
         value, size = self._by_head(diffusion.value), (edges.num_sources, edges.num_targets)
-        # Fake tensors cannot tell who is isolated. In a sum, a hidden loop is as good as none.
+        # Fake or batched tensors cannot tell who is isolated. In a sum, a hidden loop does no harm.
+        readable = can_read_values(value if edges.log_weight is None else edges.log_weight)
         sums = type(self.aggr_module) is SumAggregation
-        hide = edges.loops == "isolated" and sums and not (return_weights or can_read_values(value))
+        hide = edges.loops == "isolated" and sums and not (readable or return_weights)
         if hide and edges.log_weight is None:
             edges.set_log_weight(value.new_zeros(num_edges(edges.adj)))
         listed, size = edges.listed(every_slot=hide), by_flow(self.flow, *size)

@@ -17,7 +17,6 @@ if typing.TYPE_CHECKING:
 else:
     from torch.jit import _overload_method as overload
 
-
 MAX_RELATIONS = 10_000_000
 
 
