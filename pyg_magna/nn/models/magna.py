@@ -97,7 +97,9 @@ class MAGNA(torch.nn.Module):
         self.out_channels = hidden_channels if out_channels is None else out_channels
 
         self.lin_in = Linear(in_channels, hidden_channels)
-        self.act = activation_resolver(torch.nn.Identity() if act is None else act, **act_kwargs or {})
+        self.act = activation_resolver(
+            torch.nn.Identity() if act is None else act, **act_kwargs or {}
+        )
         self.blocks: Any = torch.nn.ModuleList(
             MAGNABlock(
                 hidden_channels, dropout=dropout, norm=norm, norm_kwargs=norm_kwargs, **kwargs
