@@ -121,6 +121,19 @@ def test_an_inherited_override_of_propagate_is_kept():
     assert Child(4, 5)(torch.randn(12, 4), awkward_graph()).count_nonzero() == 0
 
 
+@each_pair
+@pytest.mark.parametrize("to_parent", [True, False])
+def test_an_override_of_propagate_obeys_masks(pair, to_parent):
+    class Wrapped(pair[0]):
+        def propagate(self, edge_index, size=None, **kwargs):
+            base = pair[0] if to_parent else pyg.MessagePassing
+            return base.propagate(self, edge_index, size=size, **kwargs)
+
+    convs, x, edges = twins((pair[0], Wrapped)), features(12, 4), awkward_graph()
+    set_masks(torch.nn.ModuleList(convs), torch.randn(46), edges)
+    assert_close(*(conv(x, edges) for conv in convs))
+
+
 @pytest.mark.parametrize(
     "change", [accelerate, lambda c: pickle.loads(pickle.dumps(accelerate(c)))]
 )

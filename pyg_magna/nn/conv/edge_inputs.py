@@ -52,18 +52,14 @@ def read_log_weight(
     adj: Adj, weight: Tensor | None, mask: Tensor | None, parameter: Tensor
 ) -> Tensor | None:
     """The log of each edge's weight, which is -inf where it is 0 or the edge is masked."""
-    if weight is None and mask is None:
-        return None
-    count, dtype = num_edges(adj), compute_dtype(parameter.dtype)
+    dtype = compute_dtype(parameter.dtype)
     if mask is not None:
-        check_per_edge("edge_mask", mask, count, parameter.device, torch.bool)
+        check_per_edge("edge_mask", mask, num_edges(adj), parameter.device, torch.bool)
     if weight is None:
-        weight, mask = mask, None
-    else:
-        check_per_edge("edge_weight", weight, count, parameter.device)
-        if can_read_values(weight) and (weight < 0).any():
-            raise ValueError(f"'edge_weight' must not be negative (got {weight.min().item():g})")
-    assert weight is not None
+        return None if mask is None else mask.to(dtype).log()
+    check_per_edge("edge_weight", weight, num_edges(adj), parameter.device)
+    if can_read_values(weight) and (weight < 0).any():
+        raise ValueError(f"'edge_weight' must not be negative (got {weight.min().item():g})")
     weight = weight.to(torch.promote_types(weight.dtype, dtype))
     hidden = weight == 0 if mask is None else (weight == 0) | ~mask
     # The log of 0 is never taken, because its gradient would be 0 / 0.

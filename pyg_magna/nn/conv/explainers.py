@@ -5,6 +5,7 @@ replaced self-loops. So while a layer passes messages, it notes which edges they
 """
 
 from collections.abc import Callable
+from contextlib import ExitStack
 from contextvars import ContextVar
 from functools import partial
 from typing import Any, NamedTuple
@@ -26,6 +27,7 @@ class _Pass(NamedTuple):
     conv: MessagePassing
     listed: EdgeList
     hop: int
+    masked_by_hook: bool
 
 
 _current: ContextVar[_Pass | None] = ContextVar("current_pass", default=None)
@@ -37,30 +39,31 @@ class Explainable(LayerMixin):
         edge_index = kwargs.pop("edge_index", listed.edge_index)
         if torch.compiler.is_compiling() and not self.explain:  # PyG then runs no hook either.
             return self.propagate(edge_index, **kwargs)
-        token, replaced = _current.set(_Pass(self, listed, hop)), vars(self).get("explain_message")
-        if _is_from_explainer(replaced):
-            # GraphMaskExplainer gives each module its own gates, so each hop gets its own.
-            owner = self.further_hops[hop - 1] if hop else self
-            self.__dict__["explain_message"] = partial(_gate, owner, owner.explain_message, listed)
-        try:
+        replaced = vars(self).get("explain_message")
+        with ExitStack() as undo:
+            # An override's `super().propagate` may be generated code, which never applies a mask.
+            by_hook = bool(self.explain) and self._overridden_step() == "propagate"
+            undo.callback(_current.reset, _current.set(_Pass(self, listed, hop, by_hook)))
+            if _is_from_explainer(replaced):
+                # GraphMaskExplainer gives each module its own gates, so each hop gets its own.
+                owner = self.further_hops[hop - 1] if hop else self
+                undo.callback(self.__dict__.update, explain_message=replaced)
+                self.__dict__["explain_message"] = partial(
+                    _gate, owner, owner.explain_message, listed
+                )
+            elif by_hook:
+                hook = self.register_message_forward_hook(
+                    lambda _, __, out: _mask(self, listed, out)
+                )
+                undo.enter_context(hook)
             return self.propagate(edge_index, **kwargs)
-        finally:
-            _current.reset(token)
-            if replaced is not None:
-                self.__dict__["explain_message"] = replaced
 
     def explain_message(self, inputs: Tensor, dim_size: int) -> Tensor:
         """Multiplies each message by its edge's mask. As in PyG, added loops are not masked."""
-        current, apply_mask = _current.get(), partial(MessagePassing.explain_message, self)
+        current = _current.get()
         if current is None or current.conv is not self:
-            return apply_mask(inputs, dim_size)
-        edges = current.listed.edges
-        try:
-            mask = apply_mask(inputs.new_ones(num_edges(edges.adj), 1), dim_size)
-        except AssertionError:  # The model has changed the edges, and PyG may know how.
-            return apply_mask(inputs, dim_size)
-        mask = current.listed.take(F.pad(mask, (0, 0, 0, edges.num_loops()), value=1))
-        return inputs * (mask if inputs.dim() == 2 else mask.unsqueeze(2))
+            return MessagePassing.explain_message(self, inputs, dim_size)
+        return inputs if current.masked_by_hook else _mask(self, current.listed, inputs)
 
     def register_message_forward_hook(self, hook: Callable) -> RemovableHandle:
         """As in PyG. Only the hook of ``AttentionExplainer`` sees the caller's edge order."""
@@ -85,6 +88,16 @@ def _is_from_explainer(function: Callable | None) -> bool:
     if isinstance(function, partial) and function.func is _gate:
         return True
     return (getattr(function, "__module__", None) or "").startswith("torch_geometric.explain.")
+
+
+def _mask(conv: MessagePassing, listed: EdgeList, messages: Tensor) -> Tensor:
+    edges, apply_mask = listed.edges, partial(MessagePassing.explain_message, conv)
+    try:  # On one row per edge of the caller's, PyG's method gives the mask as it is.
+        mask = apply_mask(messages.new_ones(num_edges(edges.adj), 1), edges.num_targets)
+    except AssertionError:  # The model has changed the edges, and PyG may know how.
+        return apply_mask(messages, edges.num_targets)
+    mask = listed.take(F.pad(mask, (0, 0, 0, edges.num_loops()), value=1))
+    return messages * (mask if messages.dim() == 2 else mask.unsqueeze(2))
 
 
 def _message_of_slot(listed: EdgeList) -> Tensor:
