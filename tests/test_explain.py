@@ -34,12 +34,12 @@ def run(tmp_path_factory):
 
 def test_restores_the_seed_that_validated_best(run):
     folder, result = run
-    scores = result.result["val"]["accuracy"]["runs"]
+    scores = result.result["val"][result.result["metric"]]["runs"]
     assert len(set(scores)) > 1
     state = torch.get_rng_state()
     stored = restore_nodes(folder, data=DATA)
     graph = stored.graphs[0]
-    expected = result.models[scores.index(max(scores))](graph.x, graph.edge_index)
+    expected = result.models[scores.index(max(scores))](DATA.x, DATA.edge_index)
     torch.testing.assert_close(stored.logits(graph), expected)
     assert torch.equal(state, torch.get_rng_state())
 

@@ -40,7 +40,7 @@ class Task(ABC):
     # Training and tuning set these.
     fold = 0
     epoch = 0  # The number of finished epochs.
-    objective: str | None = None  # What a search maximises. `evaluate` must then return it.
+    objective: str | None = None  # What a search maximises. `validate` must then return it.
 
     def __init__(self, data: Any, *, settings: Settings, device: torch.device) -> None:
         self.settings, self.device = settings, device
@@ -64,6 +64,18 @@ class Task(ABC):
     @abstractmethod
     def evaluate(self, model: torch.nn.Module, split: str) -> Metrics:
         """The metrics on ``"val"`` or ``"test"``. A ``"loss"`` among them breaks ties."""
+
+    def validate(self, model: torch.nn.Module) -> Metrics:
+        """What training measures to choose an epoch. It may omit what is only reported."""
+        return self.evaluate(model, "val")
+
+    def full_validation(self, model: torch.nn.Module, best: Metrics) -> Metrics:
+        """The ``best`` result of :meth:`validate`, with what that omits."""
+        return best
+
+    def majority(self) -> Metrics | None:
+        """The test metrics of always predicting the commonest training class, if there is one."""
+        return None
 
     @property
     def batch_size(self) -> int:
@@ -106,8 +118,8 @@ class Task(ABC):
         return {path.stem: path for path in sorted(cls.folder.glob("presets/*.json"))}
 
     @classmethod
-    def default_preset(cls, *, dataset: str | None, model: str) -> Path | None:
-        """The preset ``DATASET-MODEL``, or else ``KIND-MODEL``."""
+    def default_preset(cls, *, dataset: str | None, model: str, options: Values) -> Path | None:
+        """The preset ``DATASET-MODEL``, or else ``KIND-MODEL``. ``options`` are the user's."""
         presets = cls.presets()
         return presets.get(f"{dataset}-{model}") or presets.get(f"{cls.kind}-{model}")
 

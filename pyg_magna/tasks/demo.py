@@ -35,16 +35,13 @@ def demo() -> None:
         "\nclasses, which only its first node shows. The first run also compiles the kernels.\n"
     )
     print(f"{'Test accuracy by distance':<28}{''.join(f'{d:>6}' for d in range(LENGTH))}   all")
-    for label, model, options in (
-        ("GAT, 2 layers", "gat", {"dropout": 0.0}),
-        (
-            "MAGNA, 2 blocks of 6 hops",
-            "magna",
-            {"dropout": 0.0, "num_layers": 2, "K": 6, "norm": True},
-        ),
+    shared = {"epochs": 200, "lr": 0.01, "weight_decay": 0.0, "recipes": None}
+    shared |= {"input_dropout": 0.0, "options.dropout": 0.0}
+    for label, model, settings in (
+        ("GAT, 2 layers", "gat", {}),
+        ("MAGNA, 2 blocks of 6 hops", "magna", {"options.num_layers": 2, "options.K": 6}),
     ):
-        settings = {"options": options, "epochs": 200, "lr": 0.01, "input_dropout": 0.0}
-        run = train(data, model, settings=settings | {"weight_decay": 0.0, "attention_decay": 0.0})
+        run = train(data, model, settings=shared | settings)
         right = run.models[0](data.x, data.edge_index).argmax(1) == data.y
         shares = [
             right[data.test_mask & (data.distance == d)].float().mean() for d in range(LENGTH)

@@ -12,6 +12,7 @@ from pyg_magna.tasks.base import Task
 from pyg_magna.tasks.data import datasets
 from pyg_magna.tasks.data.triples import KnowledgeGraph
 from pyg_magna.tasks.registry import task_for, task_of_kind
+from pyg_magna.tasks.settings.changes import recipes_of
 from pyg_magna.tasks.settings.presets import load_settings
 from pyg_magna.tasks.settings.shared import Settings, Values
 from pyg_magna.tasks.training import distributed
@@ -29,6 +30,11 @@ class Setup(NamedTuple):
 
     def task(self, device: torch.device) -> Task:
         return self.task_class(self.data, settings=self.settings, device=device)
+
+    def recipes(self) -> dict[str, "Setup"]:
+        """The same data with the settings of each recipe, if these settings call for a race."""
+        recipes = recipes_of(self.task_class, self.settings)
+        return {name: self._replace(settings=settings) for name, settings in recipes.items()}
 
 
 def set_up(

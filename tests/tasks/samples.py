@@ -57,7 +57,8 @@ def make_task(data, device="cpu", **settings):
 
 
 def quiet(data, model=None, epochs=20, settings=None, **options):
-    settings = {"epochs": epochs} | (settings or {})
+    """Train briefly. The default's race is left out, to save time."""
+    settings = {"epochs": epochs, "recipes": None} | (settings or {})
     return train(data, model, settings=settings, progress=False, **options)
 
 

@@ -6,6 +6,7 @@ epochs, and `uninterrupted.json` holds the test metrics that they reached when l
 
 import json
 import shutil
+from functools import partial
 
 import pytest
 import torch
@@ -13,6 +14,8 @@ from torch_geometric.data import Data
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks import predict, train, tune
+from pyg_magna.tasks.nodes.task import MaskedNodes
+from pyg_magna.tasks.settings.presets import FORMER_PRESETS, load_settings
 from pyg_magna.tasks.setup import set_up
 from tests.support import ROOT
 from tests.tasks.samples import molecules, write_towns
@@ -97,3 +100,11 @@ def test_a_search_resumes_and_extends(tmp_path):
     assert more.trials == 3 and more.score >= same.score
     with pytest.raises(UsageError, match="different settings"):
         tune(NODES, **options | {"settings": settings | {"epochs": 4}})
+
+
+@pytest.mark.parametrize("preset", [None, "cora-gat-extras"])
+def test_a_command_keeps_its_meaning_after_its_preset_changed_or_went(preset):
+    former = json.loads(FORMER_PRESETS.read_text())[preset or "cora-magna"] | {"epochs": 7}
+    command = partial(load_settings, MaskedNodes, dataset="cora", format_1_settings=former)
+    assert command(preset=preset, changes={"epochs": 7}) == MaskedNodes.stored_settings(former)
+    assert command(changes={"epochs": 8}).epochs == 8

@@ -138,7 +138,8 @@ def test_a_complete_preset_takes_nothing_from_the_default(file, tmp_path):
 def test_a_variant_drops_inherited_options_but_refuses_given_ones():
     stack = {"options.layers": ["magna"]}
     options = load(changes=stack).options
-    assert "num_layers" not in options and options["K"] == load().options["K"]
+    assert "num_layers" not in options
+    assert options["K"] == load(preset="nodes-magna-paper").options["K"]
     assert "degree_power" not in load(dataset="cora", changes={"options.layers": None}).options
     with pytest.raises(UsageError, match="unknown option 'num_layers'"):
         load(changes=stack | {"options.num_layers": 2})

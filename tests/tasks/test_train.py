@@ -23,7 +23,8 @@ def test_a_run_learns_and_writes_its_result(model, tmp_path, device):
 
 
 def test_early_stopping_returns_the_best_epoch(tmp_path):
-    run = quiet(communities(), epochs=2000, settings={"patience": 5}, out=tmp_path)
+    settings = {"patience": 5, "eval_every": 1, "metric": "accuracy"}
+    run = quiet(communities(), epochs=2000, settings=settings, out=tmp_path)
     history = torch.load(tmp_path / "seed-0.pt", weights_only=True)["state"]["history"]
     assert len(history) == run.result["epochs"][0] < 2000
     assert run.result["val"]["accuracy"]["mean"] == max(entry["accuracy"] for entry in history)

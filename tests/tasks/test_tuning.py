@@ -23,7 +23,8 @@ SPACE = {"lr": {"low": 1e-3, "high": 0.1, "log": True}, "options.K": {"low": 1, 
 
 
 def quiet(out, data=None, **options):
-    options = {"space": SPACE, "trials": 4, "seeds": 2, "settings": {"epochs": 12}} | options
+    options = {"space": SPACE, "trials": 4, "seeds": 2} | options
+    options["settings"] = {"recipes": None} | options.get("settings", {"epochs": 12})
     return tune(communities() if data is None else data, out=out, progress=False, **options)
 
 
@@ -99,7 +100,7 @@ def test_another_search_or_preset_is_never_replaced(tmp_path):
         ({"lr": {"low": 0.0, "high": 1.0, "log": True}}, "'lr' must be a list"),
         ({"options.heads": [8, 7]}, "'heads' must divide"),
         ({"ask": [0.5]}, "unknown setting 'ask'"),
-        ({"options.feed_forward": [True, "no"]}, "'feed_forward' must be of type"),
+        ({"options.degree": [True, "no"]}, "'degree' must be of type"),
         ({"options.num_layers": {"low": 1, "high": 10**6}}, "1,000"),
         ({"rate": [0.1]}, "unknown setting 'rate'"),
         ({"input_dropout": {"low": 0.0, "high": 2.0}}, "'input_dropout' must lie"),

@@ -1,7 +1,7 @@
 """The models that node tasks train."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
@@ -11,10 +11,12 @@ from torch_geometric.utils import degree
 
 from pyg_magna.graph import endpoints
 from pyg_magna.nn import MAGNA, AGNNConv, GATConv, MAGNABlock, MAGNAConv
+from pyg_magna.nn.models.gated_magna import GatedMAGNA
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import multiply, project
 from pyg_magna.tasks.nodes.features import scale_rows
 from pyg_magna.tasks.settings.options import Model
+from pyg_magna.tasks.settings.shared import Values
 
 
 def _fix_uniform_attention(model: torch.nn.Module) -> None:
@@ -118,7 +120,8 @@ class Stack(torch.nn.Module):
     """Bare ``MAGNAConv`` and linear layers, with ReLU and dropout between them.
 
     A node's input to a ``MAGNAConv`` is divided by its degree to ``degree_power``, and its output
-    multiplied. At 0.5, uniform attention becomes GCN's symmetric weights.
+    multiplied. At 0.5, uniform attention becomes GCN's symmetric weights. With
+    ``average_hops``, every hop weighs the same, as in GRAND, and ``alpha`` has no effect.
     """
 
     def __init__(
@@ -132,6 +135,8 @@ class Stack(torch.nn.Module):
         dropout: float = 0.0,
         att_dropout: float = 0.0,
         degree_power: float = 0.0,
+        average_hops: bool = False,
+        K: int = 6,
         uniform: bool = False,
         **options: Any,
     ) -> None:
@@ -142,7 +147,8 @@ class Stack(torch.nn.Module):
             raise ValueError(f"'heads' must divide 'hidden_channels' (got {heads})")
         self.dropout, self.degree_power = dropout, degree_power
         self.layers = torch.nn.ModuleList()
-        options = {"share_weights": True, "dropout": att_dropout} | options
+        theta = [1 / (K + 1)] * (K + 1) if average_hops else None
+        options = {"share_weights": True, "dropout": att_dropout, "K": K, "theta": theta} | options
         for position, kind in enumerate(layers, 1):
             last = position == len(layers)
             width = out_channels if last else hidden_channels
@@ -197,12 +203,45 @@ def blocks(
     return model
 
 
+def gated_blocks(
+    in_channels: int,
+    out_channels: int,
+    *,
+    block: Literal["gated"],
+    hidden_channels: int = 64,
+    num_layers: int = 2,
+    uniform: bool = False,
+    **options: Any,
+) -> GatedMAGNA:
+    model = GatedMAGNA(
+        in_channels,
+        hidden_channels=hidden_channels,
+        num_layers=num_layers,
+        out_channels=out_channels,
+        **options,
+    )
+    if uniform:
+        _fix_uniform_attention(model)
+    return model
+
+
 MODELS = {
     "magna": Model(
         blocks,
         passes_to=[MAGNA, MAGNABlock, MAGNAConv],
-        variants={"layers": Model(Stack, passes_to=[MAGNAConv])},
+        variants={
+            "layers": Model(Stack, passes_to=[MAGNAConv]),
+            "block": Model(gated_blocks, passes_to=[GatedMAGNA, MAGNAConv]),
+        },
     ),
     "gat": Model(GAT),
     "agnn": Model(AGNN, ignores=["attention_decay"]),
 }
+
+
+def asks_for_other_blocks(options: Values) -> bool:
+    """Whether these options of ``magna`` only make sense for the paper's blocks or a stack."""
+    paper, gated = (MODELS["magna"].option_types(chosen) for chosen in ({}, {"block": "gated"}))
+    return options.get("block", "gated") is None or bool(
+        options.keys() & paper.keys() - gated.keys()
+    )

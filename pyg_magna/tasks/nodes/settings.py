@@ -1,7 +1,7 @@
 """The settings of node classification."""
 
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Literal
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks.settings.checks import NonNegative, Probability, Range
@@ -12,7 +12,9 @@ CONSISTENCY_SETTINGS = ["consistency", "passes", "temperature", "confidence", "r
 
 @dataclass(frozen=True, kw_only=True)
 class NodeSettings(Settings):
-    normalize_features: bool = False
+    metric: str | None = None  # The task checks it, because the labels decide which ones apply.
+    scale_features: bool = False
+    normalize_features: bool | Literal["l2"] = False
     input_dropout: Probability = 0.0
     node_dropout: Probability = 0.0
     consistency: NonNegative = 0.0
@@ -21,6 +23,10 @@ class NodeSettings(Settings):
     confidence: Probability = 0.0
     ramp_epochs: Annotated[int, Range(1, MAX_EPOCHS)] = 1
     num_neighbors: Annotated[list[int] | None, Range(-1, 1_000_000_000)] = None
+
+    @property
+    def use_labels(self) -> bool:
+        return bool(self.options.get("use_labels"))
 
     def __post_init__(self) -> None:
         if self.temperature == 0:

@@ -12,6 +12,7 @@ from pyg_magna.errors import UsageError
 from pyg_magna.tasks.data import datasets
 from pyg_magna.tasks.nodes.task import Nodes
 from pyg_magna.tasks.registry import task_for
+from pyg_magna.tasks.settings.changes import recipes_of
 from pyg_magna.tasks.setup import Source
 from pyg_magna.tasks.training.folder import RESULT
 from pyg_magna.tasks.training.restore import best_checkpoint, restore_model
@@ -19,7 +20,7 @@ from pyg_magna.tasks.training.restore import best_checkpoint, restore_model
 
 class NodeRun(NamedTuple):
     model: torch.nn.Module  # Of the seed that validated best, in evaluation mode.
-    graphs: list[Data]  # As the model reads them: the one graph, or else the test graphs.
+    graphs: list[Data]  # As the network reads them: the one graph, or else the test graphs.
     task: Nodes
 
     @torch.no_grad()
@@ -49,6 +50,9 @@ def restore_nodes(
         task = task_class(source, settings=settings, device=torch.device("cpu"))
     if task is None or task.fingerprint != best.identity["data"]:
         raise UsageError(f"{folder} was trained on other data; check --root or --data")
+    if best.state.recipe is not None:  # The winner of a race may scale its features differently.
+        settings = recipes_of(task_class, settings)[best.state.recipe]
+        task = type(task)(source, settings=settings, device=task.device)
     return NodeRun(model=restore_model(best, task.model_args), graphs=task.test_graphs, task=task)
 
 

@@ -1,6 +1,8 @@
 """Node classification, on one graph with masks or on separate graphs."""
 
+from abc import abstractmethod
 from collections.abc import Mapping, Sequence
+from copy import deepcopy
 from pathlib import Path
 
 import torch
@@ -9,19 +11,31 @@ import torch_geometric.typing
 from torch import Tensor
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import NeighborLoader
+from torch_geometric.typing import OptTensor
 
 from pyg_magna.errors import UsageError
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.tasks.base import SPLITS, Metrics, Task
 from pyg_magna.tasks.data.checks import checked_graph, count_classes
 from pyg_magna.tasks.data.fingerprint import fingerprint
+from pyg_magna.tasks.names import unknown
+from pyg_magna.tasks.nodes.classifier import NodeClassifier, identify_graph, preprocess
 from pyg_magna.tasks.nodes.consistency import disagreement
-from pyg_magna.tasks.nodes.features import scale_rows, to_csr
-from pyg_magna.tasks.nodes.metrics import METRICS, summed_loss
-from pyg_magna.tasks.nodes.models import MODELS
+from pyg_magna.tasks.nodes.features import ColumnScaler, compressed, scale_rows
+from pyg_magna.tasks.nodes.metrics import (
+    METRICS,
+    balanced_metric,
+    majority_logits,
+    reported_metrics,
+    summed_loss,
+)
+from pyg_magna.tasks.nodes.models import MODELS, asks_for_other_blocks
 from pyg_magna.tasks.nodes.settings import CONSISTENCY_SETTINGS, NodeSettings
+from pyg_magna.tasks.settings.shared import Settings, Values
 
-_SPARSE_BELOW = 0.15  # Features with a smaller share of non-zeros are multiplied as CSR.
+# Each step shows the model a random share of the training labels, up to this one. So it learns to
+# work with all of them, as in evaluation, and with none, as on a new graph.
+_MOST_LABELS_SHOWN = 0.9
 
 
 class Nodes(Task):
@@ -34,37 +48,81 @@ class Nodes(Task):
     models = MODELS
 
     settings: NodeSettings
-    test_graphs: list[Data]  # The graphs that hold the test nodes, as the model reads them.
+    test_graphs: list[Data]  # The graphs that hold the test nodes, as the network reads them.
+
+    @classmethod
+    def default_preset(cls, *, dataset: str | None, model: str, options: Values) -> Path | None:
+        path = super().default_preset(dataset=dataset, model=model, options=options)
+        if path is not None and path.stem == "nodes-magna" and asks_for_other_blocks(options):
+            return cls.presets()["nodes-magna-paper"]
+        return path
+
+    @classmethod
+    def create_model(cls, settings: Settings, model_args: Values) -> NodeClassifier:
+        assert isinstance(settings, NodeSettings)
+        net = super().create_model(settings, model_args)
+        return NodeClassifier(net, in_channels=model_args["in_channels"], settings=settings)
+
+    def build_model(self) -> NodeClassifier:
+        model = self.create_model(self.settings, self.model_args)
+        model.scaler = deepcopy(self.scaler)
+        return model.to(self.device)
 
     def objectives(self) -> list[str]:
-        return [self.metric] if self.multi_label else [self.metric, "brier"]
+        return [*self.reported("val"), "log_likelihood"] + ([] if self.multi_label else ["brier"])
 
     def unsearchable(self) -> list[str]:
         return super().unsearchable() + (CONSISTENCY_SETTINGS if self.multi_label else [])
 
-    def logits(self, model: torch.nn.Module, graph: Data) -> Tensor:
-        """The model's output. In training, its input is dropped out first."""
+    def reported(self, split: str) -> list[str]:
+        return reported_metrics(self.y[split], classes=self.sizes["classes"])
+
+    def validate(self, model: torch.nn.Module) -> Metrics:
+        names = dict.fromkeys([self.metric, self.objective or self.metric])
+        return self._metrics(self._predict(model, "val"), "val", names=list(names))
+
+    def evaluate(self, model: torch.nn.Module, split: str) -> Metrics:
+        return self._metrics(self._predict(model, split), split, names=self.reported(split))
+
+    def full_validation(self, model: torch.nn.Module, best: Metrics) -> Metrics:
+        return self.evaluate(model, "val") | best
+
+    def majority(self) -> Metrics:
+        y, row = self.y["test"], majority_logits(self.y["train"], classes=self.sizes["classes"])
+        return {name: METRICS[name](row.expand(len(y), -1), y) for name in self.reported("test")}
+
+    @abstractmethod
+    def _predict(self, model: torch.nn.Module, split: str) -> Tensor:
+        """The logits of a split's nodes, in the order of ``self.y[split]``."""
+
+    def logits(self, model: torch.nn.Module, graph: Data, *, shown: OptTensor = None) -> Tensor:
+        """The model's output. In training, its input is dropped out first.
+
+        Args:
+            shown: The nodes whose training labels are an input. The default is all of them.
+        """
         x = dropout(graph.x.to(self.device), self.settings.input_dropout, model.training)
         if model.training and self.settings.node_dropout > 0:
             kept = F.dropout(torch.ones(len(x), device=self.device), self.settings.node_dropout)
             x = scale_rows(x, kept)
-        return model(x, graph.edge_index.to(self.device))
+        labels = graph.known_labels.to(self.device) if "known_labels" in graph else None
+        if labels is not None and shown is not None:
+            labels = labels & shown.unsqueeze(1)
+        return model(x, graph.edge_index.to(self.device), labels=labels, prepared=True)
 
     def _checked(self, data: object) -> Data:
-        graph = checked_graph(data, normalize=self.settings.normalize_features)
+        graph = checked_graph(data, normalize=False)
         x, y = graph.x, graph.y
         if y.dim() not in (1, 2) or len(y) != len(x):
             raise UsageError(f"'y' must have one row per node (got shape {list(y.shape)})")
         graph.y = y.squeeze(1) if y.dim() == 2 else y
         return graph
 
-    def _describe(self, graphs: list[Data], *, labels: Tensor) -> None:
+    def _describe(self, graphs: list[Data], *, y: dict[str, Tensor]) -> None:
         """Set what follows from the data: the metric, the model's arguments and the sizes."""
+        self.y, labels = y, torch.cat(list(y.values()))
         self.multi_label = labels.dim() == 2
         features, classes = graphs[0].num_features, count_classes(labels)
-        if self.multi_label and self.settings.consistency > 0:
-            raise UsageError("'consistency' needs one class per node")
-        self.metric = "micro_f1" if self.multi_label else "accuracy"
         self.model_args = {"in_channels": features, "out_channels": classes}
         self.sizes = {
             "nodes": sum(graph.num_nodes for graph in graphs),
@@ -72,25 +130,55 @@ class Nodes(Task):
             "features": features,
             "classes": classes,
         }
+        self.metric = self.settings.metric or self.reported("val")[0]
+        if self.metric == "auto":
+            self.metric = balanced_metric(train=y["train"], val=y["val"], classes=classes)
+        if self.metric not in self.objectives():
+            raise unknown("metric", self.metric, ["auto", *self.objectives()])
+
+    def _identifying(self, graph: Data) -> tuple[Tensor, Tensor, Tensor]:
+        """What a fingerprint covers. Stored runs have hashed their features after the L1 norm."""
+        normalize = self.settings.normalize_features is True
+        return preprocess(graph.x, scaler=None, normalize=normalize), graph.edge_index, graph.y
+
+    def _preprocess(self, graphs: list[Data], *, fit_on: list[Data]) -> None:
+        """Scale the features once, as a returned model does at every call."""
+        self.scaler = ColumnScaler(self.sizes["features"]) if self.settings.scale_features else None
+        if self.scaler is not None:
+            self.scaler.fit(torch.cat([graph.x for graph in fit_on]))
+        normalize = self.settings.normalize_features
+        for graph in graphs:
+            graph.x = preprocess(graph.x, scaler=self.scaler, normalize=normalize)
 
     def _graph_loss(
         self, model: torch.nn.Module, graph: Data, *, rows: Tensor | slice, y: Tensor
     ) -> tuple[Tensor, int]:
         """The loss on ``rows``, and with ``consistency`` the disagreement on every node."""
-        settings = self.settings
+        settings, count, shown, asked_share = self.settings, y.numel(), None, 1.0
+        if "known_labels" in graph:  # A label is either shown or asked for, never both.
+            nodes = torch.arange(graph.num_nodes, device=self.device)
+            share = _MOST_LABELS_SHOWN * torch.rand(1, device=self.device)
+            shown = torch.rand(len(nodes), device=self.device) < share
+            asked = ~shown[rows]
+            rows, y = nodes[rows][asked], y.to(self.device)[asked]
+            asked_share = 1 - _MOST_LABELS_SHOWN / 2  # On average.
+
+        repeats = settings.passes if settings.consistency > 0 else 1
+        passes = [self.logits(model, graph, shown=shown) for _ in range(repeats)]
+        losses = torch.stack([summed_loss(logits[rows], y) for logits in passes])
+        loss = losses.mean() / asked_share
         if settings.consistency == 0:
-            return summed_loss(self.logits(model, graph)[rows], y), y.numel()
-        passes = [self.logits(model, graph) for _ in range(settings.passes)]
-        loss = sum(summed_loss(logits[rows], y) for logits in passes) / len(passes)
-        weight = settings.consistency * len(y) * min(1.0, (self.epoch + 1) / settings.ramp_epochs)
+            return loss, count
+        if self.multi_label:  # Each label is a choice between two classes.
+            passes = [F.pad(logits.reshape(-1, 1), (1, 0)) for logits in passes]
+        weight = settings.consistency * count * min(1.0, (self.epoch + 1) / settings.ramp_epochs)
         penalty = disagreement(
             passes, temperature=settings.temperature, confidence=settings.confidence
         )
-        return loss + weight * penalty, len(y)
+        return loss + weight * penalty, count
 
-    def _metrics(self, logits: Tensor, y: Tensor) -> Metrics:
-        y = y.to(logits.device)
-        names = dict.fromkeys([self.metric, self.objective or self.metric])
+    def _metrics(self, logits: Tensor, split: str, *, names: list[str]) -> Metrics:
+        logits, y = logits.cpu(), self.y[split]
         metrics = {name: METRICS[name](logits, y) for name in names}
         return metrics | {"loss": float(summed_loss(logits, y)) / y.numel()}
 
@@ -105,14 +193,17 @@ class MaskedNodes(Nodes):
         labelled = torch.cat(list(self.nodes.values()))
         if len(labelled.unique()) < len(labelled):
             raise UsageError("'train_mask', 'val_mask' and 'test_mask' overlap")
-        self._describe([graph], labels=graph.y[labelled])
+        self._describe([graph], y={split: graph.y[nodes] for split, nodes in self.nodes.items()})
         self.sizes |= {split: len(nodes) for split, nodes in self.nodes.items()}
-        self.fingerprint = fingerprint(graph.x, graph.edge_index, graph.y, *self.nodes.values())
+        self.fingerprint = fingerprint(*self._identifying(graph), *self.nodes.values())
+        if settings.use_labels:
+            self.graph_id = identify_graph(graph.x, graph.edge_index)
+            graph.known_labels = self._training_labels()
+        self._preprocess([graph], fit_on=[graph])
 
         self.graph, self.test_graphs, self.loader = graph, [graph], None
         if settings.num_neighbors is None:
-            if graph.x.count_nonzero() < _SPARSE_BELOW * graph.x.numel():
-                graph.x = to_csr(graph.x)
+            graph.x = compressed(graph.x)
             graph.to(device)
         elif torch_geometric.typing.WITH_PYG_LIB or torch_geometric.typing.WITH_TORCH_SPARSE:
             self.loader = NeighborLoader(graph, num_neighbors=list(settings.num_neighbors))
@@ -129,17 +220,30 @@ class MaskedNodes(Nodes):
     def num_items(self) -> int:
         return len(self.nodes["train"])
 
+    def build_model(self) -> NodeClassifier:
+        model = super().build_model()
+        if model.use_labels:
+            model.known_labels, model.graph_id = self.graph.known_labels.clone(), self.graph_id
+        return model.to(self.device)
+
     def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, int]:
         nodes = self.nodes["train"][batch[share]]
         graph, rows = self._around(nodes)
         return self._graph_loss(model, graph, rows=rows, y=self.graph.y[nodes])
 
     @torch.no_grad()
-    def evaluate(self, model: torch.nn.Module, split: str) -> Metrics:
+    def _predict(self, model: torch.nn.Module, split: str) -> Tensor:
         nodes = self.nodes[split]
         parts = [nodes] if self.loader is None else nodes.split(self.batch_size)
         logits = [self.logits(model, graph)[rows] for graph, rows in map(self._around, parts)]
-        return self._metrics(torch.cat(logits), self.graph.y[nodes])
+        return torch.cat(logits)
+
+    def _training_labels(self) -> Tensor:
+        """A row per node. Those of validation, test and unlabelled nodes hold only zeros."""
+        y, classes = self.y["train"], self.sizes["classes"]
+        labels = torch.zeros(self.sizes["nodes"], classes, dtype=torch.bool)
+        labels[self.nodes["train"]] = (y if self.multi_label else F.one_hot(y.long(), classes)) > 0
+        return labels
 
     def _around(self, nodes: Tensor) -> tuple[Data, Tensor | slice]:
         """The graph to run on, and where ``nodes`` are in it."""
@@ -162,9 +266,11 @@ class InductiveNodes(Nodes):
         self.graphs = {split: [self._checked(graph) for graph in data[split]] for split in SPLITS}
         self.test_graphs = self.graphs["test"]
         graphs = [graph for split in SPLITS for graph in self.graphs[split]]
-        self._describe(graphs, labels=torch.cat([graph.y for graph in graphs]))
+        y = {split: torch.cat([graph.y for graph in self.graphs[split]]) for split in SPLITS}
+        self._describe(graphs, y=y)
         self.sizes |= {f"{split}_graphs": len(data[split]) for split in SPLITS}
-        self.fingerprint = fingerprint(*(x for graph in graphs for _, x in graph))
+        self.fingerprint = fingerprint(*(x for graph in graphs for x in self._identifying(graph)))
+        self._preprocess(graphs, fit_on=self.graphs["train"])
         for graph in graphs:
             graph.to(device)
 
@@ -183,9 +289,8 @@ class InductiveNodes(Nodes):
         return self._graph_loss(model, joined, rows=slice(None), y=joined.y)
 
     @torch.no_grad()
-    def evaluate(self, model: torch.nn.Module, split: str) -> Metrics:
-        logits = torch.cat([self.logits(model, graph) for graph in self.graphs[split]])
-        return self._metrics(logits, torch.cat([graph.y for graph in self.graphs[split]]))
+    def _predict(self, model: torch.nn.Module, split: str) -> Tensor:
+        return torch.cat([self.logits(model, graph) for graph in self.graphs[split]])
 
 
 def _masked_nodes(data: Data, split: str, num_nodes: int) -> Tensor:

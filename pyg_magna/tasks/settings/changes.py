@@ -32,6 +32,11 @@ def with_changes(task_class: type[Task], settings: Settings, changes: Values) ->
             raise unknown("setting", name, annotations, listed=len(annotations))
         check_value(f"the setting '{name}'", value, annotations[name])
 
+    if settings.recipes and "recipes" not in values:  # A change holds in every recipe.
+        values["recipes"] = {
+            name: _without(each, values) for name, each in settings.recipes.items()
+        }
+
     given = values.pop("options", {})
     options = settings.options | given
     before = task_class.model_named(settings.model).option_types(settings.options)
@@ -44,6 +49,31 @@ def with_changes(task_class: type[Task], settings: Settings, changes: Values) ->
     if given:
         check_total_hops(options)
     return replace(settings, **values, options=options)
+
+
+def recipes_of(task_class: type[Task], settings: Settings) -> dict[str, Settings]:
+    """The settings of each recipe to race. ``max_steps`` limits a whole seed, so it allows none."""
+    if not settings.recipes or settings.max_steps is not None:
+        return {}
+    shared, recipes = replace(settings, recipes=None), {}
+    for name, changes in settings.recipes.items():
+        check_value(f"the recipe {name!r}", changes, dict)
+        for fixed in changes.keys() & {"recipes", "metric", "max_steps"}:
+            raise UsageError(f"the recipe {name!r} cannot have its own '{fixed}'")
+        recipes[name] = with_changes(task_class, shared, changes)
+    return recipes
+
+
+def _without(recipe: Values, changes: Values) -> Values:
+    """``recipe`` without the settings and options that ``changes`` names."""
+    if not isinstance(recipe, dict):
+        return recipe  # `recipes_of` refuses it.
+    recipe = merged({}, recipe)
+    kept = {name: value for name, value in recipe.items() if name not in changes}
+    if isinstance(options := recipe.get("options"), dict):
+        changed = changes.get("options", {})
+        kept["options"] = {name: value for name, value in options.items() if name not in changed}
+    return kept
 
 
 def refuse_ignored(task_class: type[Task], settings: Settings, changes: Values) -> None:

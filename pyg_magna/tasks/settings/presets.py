@@ -10,11 +10,15 @@ from pyg_magna.errors import UsageError
 from pyg_magna.tasks.base import Task
 from pyg_magna.tasks.names import unknown
 from pyg_magna.tasks.registry import TASKS
-from pyg_magna.tasks.settings.changes import merged, refuse_ignored, with_changes
+from pyg_magna.tasks.settings.changes import merged, recipes_of, refuse_ignored, with_changes
 from pyg_magna.tasks.settings.checks import check_value
+from pyg_magna.tasks.settings.options import check_total_hops
 from pyg_magna.tasks.settings.shared import Settings, Values
 from pyg_magna.tasks.training import format_1
 from pyg_magna.tasks.training.checkpoint import checkpoint_paths, load_checkpoint
+
+# The presets of release 0.3.0 that have since changed or gone. Its runs still resume with them.
+FORMER_PRESETS = Path(__file__).parent / "former_presets.json"
 
 
 class Preset(NamedTuple):
@@ -39,6 +43,13 @@ def load_settings(
         format_1_settings: Those of the run or search to resume, if it began in format 1.
     """
     changes = changes or {}
+    if format_1_settings is not None:
+        stored = format_1.own_settings(format_1_settings, task_class.kind)
+        asked = _asked_in_format_1(task_class, dataset, model, preset, changes)
+        defaults = asdict(task_class.settings_type())
+        if asked is not None and defaults | asked == defaults | stored:
+            return task_class.stored_settings(stored)
+
     given = Preset({}, complete=False) if preset is None else _find(task_class, preset)
     if model is not None and given.values.get("model", model) != model:
         raise UsageError(
@@ -48,16 +59,10 @@ def load_settings(
     model = model or str(given.values.get("model", changes.get("model", start.model)))
     task_class.model_named(model)
     values = {"model": model} | given.values
-    path = None if given.complete else task_class.default_preset(dataset=dataset, model=model)
-    default = {} if path is None else _read(task_class, path).values
-
-    if format_1_settings is not None:
-        # Format 1 laid no default under a preset file, and let settings without an effect pass.
-        asked = merged(default | values if preset is None else values, changes)
-        defaults, kind = asdict(start), task_class.kind
-        stored = format_1.own_settings(format_1_settings, kind)
-        if defaults | format_1.own_settings(asked, kind) == defaults | stored:
-            return task_class.stored_settings(stored)
+    options = merged(values, changes).get("options", {})
+    check_value("the setting 'options'", options, dict)
+    path = task_class.default_preset(dataset=dataset, model=model, options=options)
+    default = {} if path is None or given.complete else _read(task_class, path).values
 
     settings = with_changes(task_class, type(start)(model=model), default)
     if given.trained:
@@ -66,7 +71,29 @@ def load_settings(
         settings = with_changes(task_class, settings, values)
     settings = with_changes(task_class, settings, changes)
     refuse_ignored(task_class, settings, changes if given.complete else values | changes)
+    for recipe in recipes_of(task_class, settings).values():
+        check_total_hops(recipe.options)
     return settings
+
+
+def _asked_in_format_1(
+    task_class: type[Task],
+    dataset: str | None,
+    model: str | None,
+    preset: str | Path | None,
+    changes: Values,
+) -> Values | None:
+    """The settings that these arguments gave in release 0.3.0. It had other built-in presets, laid
+    no default under a preset file, and let settings without an effect pass."""
+    former = read_json(FORMER_PRESETS)
+    if preset is None:
+        names = [f"{prefix}-{model or 'magna'}" for prefix in (dataset, task_class.kind)]
+        known = former.keys() | task_class.presets().keys()
+        if (preset := next((name for name in names if name in known), None)) is None:
+            return None
+    values = former.get(str(preset)) or _find(task_class, preset).values
+    values = values if model is None else values | {"model": model}
+    return format_1.own_settings(merged(values, changes), task_class.kind)
 
 
 def read_json(path: Path) -> Values:

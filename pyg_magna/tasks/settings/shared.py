@@ -30,6 +30,7 @@ class Settings:
     cosine: bool = False
     weight_decay: NonNegative = 0.0
     attention_decay: Annotated[float | None, Range(0)] = None
+    recipes: dict[str, Any] | None = None  # Named changes to these settings, to be raced.
 
     def without_defaults(self) -> Values:
         """The model's name, and the settings that differ from the defaults."""

@@ -36,6 +36,10 @@ class State:
     hardware: dict[str, str | int] = field(default_factory=dict)  # Where it last trained.
     val: Metrics | None = None  # Of the best model.
     test: Metrics | None = None  # Set once the seed is finished.
+    # In a race, the fields above describe the best recipe so far.
+    recipe: str | None = None  # Its name.
+    scores: Metrics = field(default_factory=dict)  # The validation score of each finished recipe.
+    running: dict[str, Any] | None = None  # The state of the recipe that is training.
 
 
 class Identity(TypedDict):

@@ -29,11 +29,12 @@ def fit(
     """Train on from ``state``, which is updated in place. Returns the best model by validation."""
     randomness.seed_from(seed)
     model = task.build_model()
-    if state.test is None:
+    if state.test is None and state.recipe is None:  # A race has already trained its winner.
         Trainer(task, model, seed=seed, state=state, save=save).run(progress=progress)
     load_weights(model, state.best_model or {}).eval()
     if state.test is None:
         state.test = task.evaluate(model, "test")
+        state.val = task.full_validation(model, state.val or {})
         state.model, state.optimizer, state.random = None, None, []
         if save is not None:
             save(state)
@@ -75,12 +76,17 @@ class Trainer:
         self.started = now - state.seconds
         self.due_after_epoch, self.due_within_epoch = now, now + SAVE_WITHIN_EPOCH_SECONDS
 
-    def run(self, *, progress: bool) -> None:
+    def run(self, *, progress: bool, name: str = "", rival: float = -math.inf) -> None:
+        """Train to the end, or until there is no hope of beating the validation score ``rival``."""
         state, settings, metric = self.state, self.settings, self.task.metric
         self._restore_generators()  # If no epoch is left, testing draws from them next.
         done = min(state.epoch * self.epoch_steps + state.step, self.total_steps)
         with progress_bar(
-            f"seed {self.seed}", total=self.total_steps, done=done, unit="step", shown=progress
+            f"seed {self.seed} {name}".rstrip(),
+            total=self.total_steps,
+            done=done,
+            unit="step",
+            shown=progress,
         ) as bar:
             while state.epoch < self.epochs:
                 loss = self._train_epoch(bar)
@@ -88,6 +94,8 @@ class Trainer:
                     score = self._validate(train_loss=loss)[metric]
                     bar.set_postfix_str(f"loss {loss:.3f}, val {metric} {score:.3f}", refresh=False)
                     if self._epochs_without_progress() >= (settings.patience or math.inf):
+                        break
+                    if self._best_hope() < rival:
                         break
                 if self._is_due(self.due_after_epoch):
                     self._save()
@@ -140,7 +148,7 @@ class Trainer:
     def _validate(self, *, train_loss: float) -> Metrics:
         state = self.state
         # The first rank's metrics count, so that all ranks stop together.
-        val = distributed.from_first_rank(self.task.evaluate(self.model.eval(), "val"))
+        val = distributed.from_first_rank(self.task.validate(self.model.eval()))
         state.history.append({"epoch": state.epoch, "train_loss": train_loss} | val)
         if state.val is None or self._merit(val) > self._merit(state.val):
             state.val, state.best_epoch = val, state.epoch
@@ -157,6 +165,17 @@ class Trainer:
         if "loss" in history[0]:
             best = max(best, min(history, key=lambda entry: entry["loss"])["epoch"])
         return history[-1]["epoch"] - best
+
+    def _best_hope(self) -> float:
+        """The final score if the best one kept rising as fast as it has of late. Learning curves
+        flatten, so this is generous. With no ``patience``, training never gives up."""
+        history, metric, epoch = self.state.history, self.task.metric, self.state.epoch
+        window = (self.settings.patience or math.inf) / 2
+        earlier = [entry[metric] for entry in history if entry["epoch"] <= epoch - window]
+        if not earlier:
+            return math.inf
+        best = max(entry[metric] for entry in history)
+        return best + (best - max(earlier)) / window * (self.epochs - epoch)
 
     def _is_due(self, deadline: float) -> bool:
         # All ranks take part in saving, so one clock decides.

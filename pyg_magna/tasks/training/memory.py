@@ -4,15 +4,17 @@ import psutil
 import torch
 
 from pyg_magna.tasks.base import Task
+from pyg_magna.tasks.settings.changes import recipes_of
 
 _COPIES = 5  # The weights, their gradients, Adam's two moments and the best model so far.
 
 
 def check_model(task: Task) -> None:
     """Build the model without memory, so that bad options and absurd sizes fail at once."""
+    recipes = recipes_of(type(task), task.settings).values() or [task.settings]
     with torch.device("meta"):
-        model = task.create_model(task.settings, task.model_args)
-    needed = _COPIES * sum(parameter.nbytes for parameter in model.parameters())
+        models = [task.create_model(settings, task.model_args) for settings in recipes]
+    needed = _COPIES * max(sum(each.nbytes for each in model.parameters()) for model in models)
     if task.device.type == "cuda":
         total = torch.cuda.get_device_properties(task.device).total_memory
     else:

@@ -6,6 +6,7 @@ import torch
 
 from pyg_magna.errors import UsageError, is_out_of_memory
 from pyg_magna.tasks.registry import task_of_kind
+from pyg_magna.tasks.settings.changes import recipes_of
 from pyg_magna.tasks.settings.shared import Values
 from pyg_magna.tasks.training.checkpoint import (
     Checkpoint,
@@ -32,6 +33,7 @@ def restore_model(checkpoint: Checkpoint, model_args: Values) -> torch.nn.Module
     """The checkpoint's best model, on the CPU and in evaluation mode."""
     task_class = task_of_kind(checkpoint.kind)
     settings = task_class.stored_settings(checkpoint.identity["settings"])
+    settings = recipes_of(task_class, settings).get(checkpoint.state.recipe or "", settings)
     with torch.random.fork_rng([]):  # Building draws weights, which the caller should not notice.
         model = task_class.create_model(settings, model_args)
     return load_weights(model, checkpoint.state.best_model or {}).eval()

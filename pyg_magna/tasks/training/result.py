@@ -1,6 +1,7 @@
 """The result of a run, as ``result.json`` holds it and as the command line prints it."""
 
 import statistics
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict
 from importlib.metadata import version
@@ -18,6 +19,11 @@ def collect_result(task: Task, states: Sequence[State], *, label: str) -> Result
         "dataset": label,
         "val": _over_seeds([state.val or {} for state in states]),
         "test": _over_seeds([state.test or {} for state in states]),
+        "majority": task.majority(),
+        "metric": task.metric,
+        "recipes": [
+            {"chosen": state.recipe, "val": state.scores} for state in states if state.recipe
+        ],
         "seeds": list(range(len(states))),
         "folds": task.folds,
         "seconds": _statistics([round(state.seconds, 2) for state in states]),
@@ -46,11 +52,18 @@ def summarize(result: Result) -> str:
             for name, values in result[split].items()
         ]
         lines.append(f"{split:<4}  {'  '.join(parts)}")
+    if majority := result.get("majority"):
+        scores = "  ".join(f"{name} {score:.4f}" for name, score in majority.items())
+        lines.append(f"      {scores}  for the majority class")
+    if chosen := Counter(race["chosen"] for race in result.get("recipes", ())):
+        counts = ", ".join(f"{name} ({count})" for name, count in chosen.most_common())
+        lines.insert(2, f"recipe chosen by validation {result['metric']}: {counts}")
     return "\n".join(lines)
 
 
 def _over_seeds(seeds: list[Metrics]) -> Result:
-    names = [name for name in seeds[0] if name != "loss"]
+    # Seeds that an earlier release finished have fewer metrics.
+    names = [name for name in seeds[0] if name != "loss" and all(name in each for each in seeds)]
     return {name: _statistics([metrics[name] for metrics in seeds]) for name in names}
 
 

@@ -10,13 +10,14 @@ import torch
 from pyg_magna.tasks.base import Task
 from pyg_magna.tasks.settings.checks import check_count
 from pyg_magna.tasks.settings.shared import MAX_SEEDS, Values
-from pyg_magna.tasks.setup import Source, set_up
+from pyg_magna.tasks.setup import Setup, Source, set_up
 from pyg_magna.tasks.training import distributed, randomness
 from pyg_magna.tasks.training.checkpoint import State
 from pyg_magna.tasks.training.distributed import on_first_rank
 from pyg_magna.tasks.training.folder import RunFolder, format_1_settings
 from pyg_magna.tasks.training.loop import fit
 from pyg_magna.tasks.training.memory import check_model
+from pyg_magna.tasks.training.race import race
 from pyg_magna.tasks.training.result import Result, collect_result, summarize
 
 
@@ -26,7 +27,8 @@ class Run(NamedTuple):
     result: Result
     """The content of ``result.json``."""
     models: list[torch.nn.Module]
-    """Each seed's best model by validation, in evaluation mode."""
+    """Each seed's best model by validation, in evaluation mode. A node classifier takes the
+    features as they were given to :func:`train`."""
 
     def summary(self) -> str:
         """The data's sizes and the metrics, as ``pyg-magna train`` prints them."""
@@ -90,7 +92,7 @@ def train(
 
         states, models = [], []
         for seed in range(seeds):
-            state, trained = _train_seed(task, seed=seed, folder=folder, progress=progress)
+            state, trained = _train_seed(setup, task, seed=seed, folder=folder, progress=progress)
             states.append(state)
             models.append(trained)
         result = collect_result(task, states, label=setup.label)
@@ -100,7 +102,7 @@ def train(
 
 
 def _train_seed(
-    task: Task, *, seed: int, folder: RunFolder | None, progress: bool
+    setup: Setup, task: Task, *, seed: int, folder: RunFolder | None, progress: bool
 ) -> tuple[State, torch.nn.Module]:
     state, save = State(), None
     if folder is not None:
@@ -108,7 +110,17 @@ def _train_seed(
         save = partial(_save, folder, seed)
     task.fold = seed % task.folds
     progress = progress and distributed.rank() == 0
+    if recipes := setup.recipes():
+        make_task = partial(_recipe_task, recipes, like=task)
+        race(recipes, make_task, seed=seed, state=state, save=save, progress=progress)
+        task = make_task(state.recipe or "")
     return state, fit(task, seed=seed, state=state, save=save, progress=progress)
+
+
+def _recipe_task(recipes: dict[str, Setup], name: str, *, like: Task) -> Task:
+    task = recipes[name].task(like.device)
+    task.fold = like.fold
+    return task
 
 
 def _save(folder: RunFolder, seed: int, state: State) -> None:

@@ -6,7 +6,7 @@ from copy import copy
 import torch
 
 from pyg_magna.tasks.names import unknown
-from pyg_magna.tasks.settings.changes import with_changes
+from pyg_magna.tasks.settings.changes import recipes_of, with_changes
 from pyg_magna.tasks.settings.shared import Settings, Values
 from pyg_magna.tasks.setup import Setup
 from pyg_magna.tasks.training.loop import validation_score
@@ -23,6 +23,8 @@ class Trials:
             raise unknown("objective", self.objective, self.task.objectives())
 
     def settings(self, changes: Values) -> Settings:
+        """Only the preset itself races. Its variations train one model each."""
+        changes = {"recipes": None} | changes if changes else {}
         return with_changes(self.setup.task_class, self.setup.settings, changes)
 
     def check(self, candidates: Iterable[Values]) -> None:
@@ -33,7 +35,12 @@ class Trials:
             check_model(probe)
 
     def score(self, changes: Values, *, seed: int) -> float:
-        if self.task.settings != (settings := self.settings(changes)):
+        settings = self.settings(changes)
+        recipes = recipes_of(self.setup.task_class, settings).values() or [settings]
+        return max(self._score(recipe, seed=seed) for recipe in recipes)
+
+    def _score(self, settings: Settings, *, seed: int) -> float:
+        if self.task.settings != settings:
             self.task = self.setup._replace(settings=settings).task(self.task.device)
             check_model(self.task)  # Sizes that passed one by one may not fit together.
         self.task.objective = self.objective
