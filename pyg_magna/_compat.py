@@ -11,11 +11,13 @@ from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
 from types import FrameType, FunctionType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.autograd import forward_ad
+from torch_geometric.inspector import Inspector
+from torch_geometric.nn import MessagePassing
 
 
 def _find(name: str) -> Any:
@@ -189,6 +191,7 @@ _use_count = _find("torch:_C._storage_Use_Count")
 _uncoalesced_indices = _find("torch:Tensor._indices")
 _uncoalesced_values = _find("torch:Tensor._values")
 _assert_async = _find("torch:_assert_async")
+_check = _find("torch:_check")
 _cuda_device = _find("torch:_C._cuda_getDevice")
 _cuda_stream = _find("torch:_C._cuda_getCurrentRawStream")
 _extension_file = _find("torch:_C.__file__")
@@ -216,6 +219,15 @@ def assert_on_device(condition: Tensor, message: str) -> None:
         _assert_async(condition, message)
 
 
+def assume(condition: bool) -> None:
+    """Tell ``torch.export`` a fact about a size that depends on the data.
+
+    Without this, an export that needs the fact fails with torch's own error.
+    """
+    if _check is not None:
+        _check(condition)
+
+
 def current_cuda_device() -> int:
     return torch.cuda.current_device() if _cuda_device is None else _cuda_device()
 
@@ -229,6 +241,113 @@ def current_cuda_stream(device: int) -> int:
 def torch_symbols() -> ctypes.CDLL | None:
     """The C functions that torch links, among them its OpenMP runtime's."""
     return None if _extension_file is None else ctypes.CDLL(_extension_file)
+
+
+# PyG: hooks and generated code
+
+# For each class, PyG generates these two methods from the class's source.
+_GENERATED = "propagate", "edge_updater"
+
+_MESSAGE_HOOKS = [
+    f"_{step}_forward_{kind}"
+    for step in ("propagate", "message", "aggregate", "message_and_aggregate", "edge_update")
+    for kind in ("pre_hooks", "hooks")
+]
+
+# A mixin has its layer's attributes. At run time it is no MessagePassing: PyKEEN lists the
+# subclasses of those by name, and would find two called GATConv.
+LayerMixin: Any = MessagePassing if TYPE_CHECKING else object
+
+
+def may_have_message_hooks(conv: MessagePassing) -> bool:
+    """True also where PyG keeps its hooks out of our sight."""
+    state = conv.__dict__
+    return any([state.get(name, True) for name in _MESSAGE_HOOKS])
+
+
+def _is_pygs_method(method: object, name: str) -> bool:
+    """Whether ``method`` is MessagePassing's own, or was generated in its place.
+
+    Generated code that goes by another name counts as the user's, which only costs speed.
+    """
+    function = getattr(method, "__func__", method)
+    if function is getattr(MessagePassing, name):
+        return True
+    return getattr(function, "__module__", "").endswith(f"_{name}") and (
+        getattr(function, "__qualname__", "") == name
+    )
+
+
+class _ByClass(Inspector):
+    """PyG's remembers sources by class name, and takes a subclass's for its namesake's."""
+
+    def get_source(self, cls: type | None = None) -> str:
+        return Inspector(cls).get_source() if cls else super().get_source()
+
+
+class OwnGeneratedCode(LayerMixin):
+    """Gives each class generated code of its own, whatever else the process has built.
+
+    Where PyG generates none, MessagePassing's two methods stay, and give the same results.
+    """
+
+    _generated: ClassVar[dict[str, Callable]] = {}
+
+    def __init_subclass__(cls, **kwargs: object) -> None:
+        super().__init_subclass__(**kwargs)
+        # PyG takes inherited generated code for the original, and then ignores explainers' masks.
+        # It also overwrites an inherited override.
+        for name in _GENERATED if issubclass(cls, MessagePassing) else ():
+            method = getattr(cls, name)
+            original = getattr(MessagePassing, name)
+            setattr(cls, name, original if _is_pygs_method(method, name) else method)
+
+    def _set_jittable_templates(self, *args: object, **kwargs: object) -> None:
+        cls, generate = type(self), getattr(super(), "_set_jittable_templates", None)
+        if generate is None or "_generated" in vars(cls):
+            return
+        for name in _GENERATED:  # Left by an earlier class with this name.
+            sys.modules.pop(f"{cls.__module__}_{cls.__name__}_{name}", None)
+        self.inspector.__class__ = _ByClass
+        try:
+            generate(*args, **kwargs)
+        finally:
+            self.inspector.__class__ = Inspector
+        methods = {name: getattr(cls, name) for name in _GENERATED}
+        cls._generated = {name: f for name, f in methods.items() if _is_pygs_method(f, name)}
+
+    def _overridden_step(self) -> str | None:
+        """Which of the two methods the user has replaced, if any."""
+        state, cls = self.__dict__, type(self)
+        for name in _GENERATED:
+            # Explaining leaves one of PyG's two versions on the instance.
+            method = (
+                getattr(state[name], "__func__", state[name])
+                if name in state
+                else getattr(cls, name)
+            )
+            if method is not cls._generated.get(name) and method is not getattr(
+                MessagePassing, name
+            ):
+                return name
+        return None
+
+
+def inspected_signatures(cls: type) -> dict[str, Any]:
+    """What a new layer of this class would know about the arguments of its own methods."""
+    blank: MessagePassing = object.__new__(cls)
+    MessagePassing.__init__(blank)
+    return {k: v for k, v in vars(blank).items() if k == "inspector" or k.endswith("_user_args")}
+
+
+def rebind_methods(conv: MessagePassing) -> None:
+    """Replace what explaining has left on a layer whose class or signatures have changed."""
+    explain, layers = conv.explain, conv.decomposed_layers
+    conv.explain, conv.decomposed_layers = None, 1
+    for name in _GENERATED:
+        if name in vars(conv) and _is_pygs_method(vars(conv)[name], name):
+            delattr(conv, name)
+    conv.decomposed_layers, conv.explain = layers, explain
 
 
 # Numba and Triton. Looking these up imports the library, so it waits until they are needed.

@@ -98,3 +98,16 @@ def test_a_kernel_without_numbas_private_names(monkeypatch):
     x, out = torch.randn(5, 3), torch.empty(5, 3)
     elementwise.move_rows(x=x, x_row=torch.arange(5).flip(0), out=out)
     assert torch.equal(out, x.flip(0))
+
+
+def test_no_way_to_state_a_fact(monkeypatch):
+    with pytest.raises(RuntimeError):
+        _compat.assume(False)
+    monkeypatch.setattr(_compat, "_check", None)
+    assert _compat.assume(False) is None
+
+
+def test_no_other_file_uses_a_private_name():
+    private = re.compile(r"\b(torch|numba|triton|tl|torch_geometric)(\.\w+)*\._(?!_)")
+    for file in (ROOT / "pyg_magna").rglob("*.py"):
+        assert file.name == "_compat.py" or not private.search(file.read_text("utf-8")), file

@@ -8,7 +8,6 @@ from tests.support import ROOT, run_python
 
 LEVELS = {
     "_compat": -1,
-    "_compat_pyg": -1,
     "errors": 0,
     "graph": 0,
     "kernels": 0.5,

@@ -4,7 +4,7 @@ from typing import TypeVar
 
 import torch
 
-from pyg_magna._compat_pyg import inspected_signatures, rebind_methods
+from pyg_magna._compat import inspected_signatures, rebind_methods
 from pyg_magna.nn.conv.agnn_conv import AGNNConv
 from pyg_magna.nn.conv.gat_conv import GATConv
 from pyg_magna.nn.conv.gatv2_conv import GATv2Conv

@@ -14,8 +14,6 @@ from pyg_magna.ops.linear import linears
 from pyg_magna.ops.propagate import Operands, Settings, propagate
 from pyg_magna.ops.recomputation import as_in_forward
 
-has_hooks = _compat.may_have_hooks
-
 
 def is_plain_linear(lin: torch.nn.Module) -> bool:
     """Whether calling ``lin`` does nothing but multiply. A lazy layer has a hook, so it is not."""

@@ -62,6 +62,7 @@ class GATDropIn(DropIn):
             negative_slope=float(slope),
             dropout=float(dropout) if self.training else 0.0,
             pair=pair,
+            projected=True,
         )
         out, attention = run_kernels(
             edges, graph, operands, settings, return_weights=return_weights, after_dropout=True

@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.typing import Adj, SparseTensor
 
-from pyg_magna._compat_pyg import coo_values
+from pyg_magna._compat import coo_values
 from pyg_magna.graph import Graph, num_edges
 from pyg_magna.graph.adjacency import is_edge_list
 from pyg_magna.kernels.precision import compute_dtype

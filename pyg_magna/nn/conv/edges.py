@@ -14,7 +14,7 @@ from torch_geometric import EdgeIndex
 from torch_geometric.index import index2ptr
 from torch_geometric.typing import Adj, Size, SparseTensor
 
-from pyg_magna._compat_pyg import assume
+from pyg_magna._compat import assume
 from pyg_magna.graph import Graph, Loops, check_edges, endpoints, prepare
 from pyg_magna.graph.adjacency import is_edge_list
 from pyg_magna.nn.reference._magna_utils import (

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 from torch_geometric.nn import MessagePassing
 
-from pyg_magna._compat_pyg import LayerMixin
+from pyg_magna._compat import LayerMixin
 from pyg_magna.graph import num_edges
 from pyg_magna.nn.conv.edges import EdgeList
 

@@ -9,9 +9,10 @@ from torch.nn.parameter import is_lazy
 from torch_geometric.nn import SumAggregation
 from torch_geometric.typing import OptPairTensor
 
-from pyg_magna._compat_pyg import (
+from pyg_magna._compat import (
     OwnGeneratedCode,
     inspected_signatures,
+    may_have_hooks,
     may_have_message_hooks,
     rebind_methods,
 )
@@ -20,7 +21,7 @@ from pyg_magna.nn.checks import check_features
 from pyg_magna.nn.conv.edges import AttentionWeights, Edges, by_flow
 from pyg_magna.nn.conv.explainers import Explainable
 from pyg_magna.ops.dispatch import use_fused
-from pyg_magna.ops.projection import has_hooks, is_plain_linear, project
+from pyg_magna.ops.projection import is_plain_linear, project
 from pyg_magna.ops.propagate import Operands, Settings, propagate, propagate_with_attention
 
 _STEPS = "message", "edge_update", "aggregate", "update", "message_and_aggregate"
@@ -67,8 +68,8 @@ class Fused(Explainable, OwnGeneratedCode):
         aggregation = self.aggr_module
         if type(aggregation) is not SumAggregation:
             return f"'aggr' is '{self.aggr}'"
-        if has_hooks(aggregation) or may_have_message_hooks(self):
-            return "a message-passing hook is registered"
+        if may_have_hooks(aggregation) or may_have_message_hooks(self):
+            return "a message-passing hook, or a hook for all modules, is registered"
         for name, step in cls._fused_steps.items():
             if name in state or getattr(cls, name) is not step:
                 return f"'{name}' is overridden"

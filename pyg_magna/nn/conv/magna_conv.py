@@ -350,6 +350,7 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
             dropout=float(self.dropout) if self.training else 0.0,
             hop_dropout=diffusion.hop_dropout,
             pair=score.pair,
+            projected=True,
         )
         return run_kernels(edges, graph, operands, settings, return_weights=return_weights)
 

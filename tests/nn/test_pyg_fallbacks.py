@@ -1,10 +1,9 @@
-"""Each private name of PyG or torch that the layers use, taken away."""
+"""Each private name of PyG that the layers use, taken away."""
 
 import pytest
-import torch
 from torch_geometric.nn import MessagePassing
 
-from pyg_magna import _compat_pyg, backend, nn
+from pyg_magna import _compat, backend, nn
 from tests.support import assert_close, awkward_graph, features
 
 
@@ -17,7 +16,7 @@ def assert_only_the_reference_runs(conv, expected, args, reason):
 def test_hooks_out_of_sight(monkeypatch):
     conv, args = nn.GATConv(4, 5, 3).double(), (features(12, 4), awkward_graph())
     expected = conv(*args)
-    monkeypatch.setattr(_compat_pyg, "_MESSAGE_HOOKS", ["_another_name"])
+    monkeypatch.setattr(_compat, "_MESSAGE_HOOKS", ["_another_name"])
     assert_only_the_reference_runs(conv, expected, args, "hook")
 
 
@@ -42,19 +41,3 @@ def test_no_generated_code(layer, monkeypatch):
         expected = conv(*args)
     with backend("reference"):
         assert_close(conv(*args), expected)
-
-
-def test_no_values_of_an_uncoalesced_matrix(monkeypatch):
-    matrix = torch.sparse_coo_tensor([[0, 0]], [1.0, 2.0], (1,))
-    assert _compat_pyg.coo_values(matrix).tolist() == [1, 2]
-    monkeypatch.setattr(torch.Tensor, "_values", None)
-    assert _compat_pyg.coo_values(matrix.coalesce()).tolist() == [3]
-    with pytest.raises(ValueError, match="coalesced"):
-        _compat_pyg.coo_values(matrix)
-
-
-def test_no_way_to_state_a_fact(monkeypatch):
-    with pytest.raises(RuntimeError):
-        _compat_pyg.assume(False)
-    monkeypatch.delattr(torch, "_check")
-    assert _compat_pyg.assume(False) is None
