@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from pyg_magna import analysis, nn, ops, tasks
     from pyg_magna.nn.accelerate import accelerate
+    from pyg_magna.nn.report import report
     from pyg_magna.ops.dispatch import backend
 
 __version__ = "0.3.0"
-__all__ = ["accelerate", "analysis", "backend", "nn", "ops", "tasks"]
+__all__ = ["accelerate", "analysis", "backend", "nn", "ops", "report", "tasks"]
 
-_FUNCTIONS = {"accelerate": "nn.accelerate", "backend": "ops.dispatch"}
+_FUNCTIONS = {"accelerate": "nn.accelerate", "backend": "ops.dispatch", "report": "nn.report"}
 
 
 def __getattr__(name: str) -> Any:

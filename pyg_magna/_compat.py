@@ -208,7 +208,10 @@ def coo_indices(matrix: Tensor) -> Tensor:
 
 
 def coo_values(matrix: Tensor) -> Tensor:
-    return matrix.values() if _uncoalesced_values is None else _uncoalesced_values(matrix)
+    """Only those of a coalesced matrix get a gradient."""
+    if _uncoalesced_values is None or matrix.is_coalesced():
+        return matrix.values()
+    return _uncoalesced_values(matrix)
 
 
 def assert_on_device(condition: Tensor, message: str) -> None:
@@ -226,6 +229,10 @@ def assume(condition: bool) -> None:
     """
     if _check is not None:
         _check(condition)
+
+
+# Declares one signature of a method to TorchScript. Eager code needs no such thing.
+script_overload: Callable = _find("torch:jit._overload_method") or (lambda method: method)
 
 
 def current_cuda_device() -> int:

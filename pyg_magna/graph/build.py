@@ -21,7 +21,7 @@ def build(source: Tensor, target: Tensor, num_sources: int, num_targets: int, lo
 
     data = source.new_zeros(packed_size(num_sources, num_targets, slots, source))
     shape = num_sources, num_targets, slots
-    index = Graph(data, torch.zeros(5, dtype=torch.int64, device="cpu"), *shape).unpack()
+    index = Graph(data, torch.tensor([slots, 0, 0, 0, 0, 0], device="cpu"), *shape).unpack()
 
     order = _sort(source, target, index.outgoing)
     position = torch.empty_like(source)
@@ -34,7 +34,7 @@ def build(source: Tensor, target: Tensor, num_sources: int, num_targets: int, lo
     if index.incoming.tasks.numel() + index.outgoing.tasks.numel() > 0:
         counts = [*_schedule(index.incoming), *_schedule(index.outgoing)]
     live = int(index.incoming.ptr[-1])  # Read last: the wait makes the graph safe on any stream.
-    graph = Graph(data, torch.tensor([live, *counts], device="cpu"), *shape)
+    graph = Graph(data, torch.tensor([slots, live, *counts], device="cpu"), *shape)
     data.unpacked = graph.unpack()  # type: ignore[attr-defined]
     return graph
 

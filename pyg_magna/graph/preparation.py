@@ -58,4 +58,4 @@ def _prepare_graph(
 def _(index: Tensor, num_sources: int, num_targets: int, loops: str) -> tuple[Tensor, Tensor]:
     slots = _count_slots(index, num_sources, num_targets, loops)
     data = index.new_empty(packed_size(num_sources, num_targets, slots, index), dtype=torch.int32)
-    return data, torch.empty(5, dtype=torch.int64, device="cpu")
+    return data, torch.empty(6, dtype=torch.int64, device="cpu")

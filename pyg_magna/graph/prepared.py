@@ -49,7 +49,7 @@ class Graph(NamedTuple):
     """An immutable graph, packed in one tensor so that an operator takes it cheaply."""
 
     data: Tensor  # int32
-    counts: Tensor  # On the host: live slots, then hubs and segments of each direction.
+    counts: Tensor  # On the host: all slots, live slots, then hubs and segments of each direction.
     num_sources: int
     num_targets: int
     num_slots: int
@@ -68,13 +68,15 @@ class Graph(NamedTuple):
     def unpack(self) -> Index:
         if index := getattr(self.data, "unpacked", None):
             return index
+        num_slots, num_live, *rest = self.counts.tolist()
+        if num_slots != self.num_slots:
+            raise RuntimeError("The layer was traced for another number of edges")
         sizes = section_sizes(
             self.num_sources, self.num_targets, self.num_slots, is_scheduled(self.data)
         )
         padded = [n for size in sizes for n in (size, -size % ALIGN)]
         # `.data` avoids a reference cycle through `unpacked`.
         sections = iter(self.data.data.split_with_sizes(padded)[::2])
-        num_live, *rest = self.counts.tolist()
         counts = iter(rest)
 
         def rows(size: int) -> Rows:

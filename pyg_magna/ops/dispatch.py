@@ -32,6 +32,7 @@ _HAS_TRITON = _has_triton()
 class _Choice(threading.local):
     def __init__(self) -> None:
         self.name = "auto"
+        self.reasons: dict[object, list[str | None]] | None = None
 
 
 _choice = _Choice()
@@ -54,6 +55,18 @@ def backend(name: Literal["auto", "fused", "reference"]) -> Iterator[None]:
         yield
     finally:
         _choice.name = previous
+
+
+@contextmanager
+def recorded_choices() -> Iterator[dict[object, list[str | None]]]:
+    """Gives, per layer and call, why it was not fused or else None. No reason is an error."""
+    reasons: dict[object, list[str | None]] = {}
+    previous, _choice.reasons = _choice.reasons, reasons
+    try:
+        with backend("reference" if _choice.name == "reference" else "auto"):
+            yield reasons
+    finally:
+        _choice.reasons = previous
 
 
 def is_recording() -> bool:
@@ -84,6 +97,9 @@ def kernels_allowed(x: Tensor) -> bool:
 def use_fused(x: Tensor, reason: str | None = None, layer: torch.nn.Module | None = None) -> bool:
     """Whether to run the kernels on ``x``, given the ``layer``'s own ``reason`` against, if any."""
     general = obstacle(x)
+    if _choice.reasons is not None:
+        chosen = "the backend is 'reference'" if _choice.name == "reference" else None
+        _choice.reasons.setdefault(layer, []).append(chosen or reason or general)
 
     def choose() -> bool:
         if _choice.name == "fused" and (reason or general):

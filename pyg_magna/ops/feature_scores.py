@@ -14,6 +14,7 @@ from pyg_magna.kernels.features import FeatureOperands, Features
 from pyg_magna.kernels.precision import compute_dtype
 from pyg_magna.kernels.protocol import kernels_for
 from pyg_magna.ops import feature_chunks
+from pyg_magna.ops.batches import fold, repeat_heads, unfold
 from pyg_magna.ops.library import Differentiable, Gradients, Operator, differentiable_gradients
 
 _FEW_FEATURES = 64  # With more, the weight outgrows the CPU's nearest cache.
@@ -36,6 +37,12 @@ def joint_scores(
     graph: Graph,
 ) -> Tensor:
     """``att . leaky_relu(W x + key[ends[0]] + query[ends[1]])``, over the graph's slots."""
+    if key.dim() == 3:
+        samples = key.size(0)
+        weight, att = repeat_heads(weight, samples, dim=0), repeat_heads(att, samples)
+        return unfold(
+            joint_scores(x, weight, att, fold(key), fold(query), ends, slope, graph), samples
+        )
     operands = FeatureOperands(x, weight, att, key, query)
     return _scores.output(_Arguments(operands, ends, slope, graph.data, graph.counts))
 

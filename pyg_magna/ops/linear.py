@@ -50,10 +50,13 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
 def linears(
     x: Tensor, weights: Sequence[Tensor], biases: Sequence[Tensor | None], internal: bool = False
 ) -> Sequence[Tensor]:
-    """``F.linear`` with each weight and bias, for a matrix ``x`` of their width, type and device.
+    """``F.linear`` with each weight and bias, for an ``x`` of their width, type and device.
 
     ``internal`` results never reach the user.
     """
+    if x.dim() == 3:
+        outs = linears(x.flatten(0, 1), weights, biases, internal)
+        return [out.unflatten(0, x.shape[:2]) for out in outs]
     tensors = x, *weights
     if (
         _compat.are_ordinary((*tensors, *biases))

@@ -63,11 +63,11 @@ def _kernels_take(x: Tensor, *weights: Tensor) -> bool:
     if (
         (x.layout == torch.strided and not x.is_cpu)
         or torch.compiler.is_compiling()
-        or not (kernels_allowed(x) and x.dim() == 2)
+        or not (kernels_allowed(x) and x.dim() in ((2, 3) if x.layout == torch.strided else (2,)))
         or torch.is_autocast_enabled("cpu" if x.is_cpu else "cuda")
     ):
         return False
-    wanted = x.dtype, x.device, x.size(1)
+    wanted = x.dtype, x.device, x.size(-1)
     return all(
         [
             type(weight) in (Tensor, torch.nn.Parameter)

@@ -13,7 +13,7 @@ from pyg_magna import ops
 from pyg_magna.graph import prepare, prepared
 from pyg_magna.kernels.cuda.launch import Kernel
 from pyg_magna.kernels.pair_terms import PAIR_TERMS
-from pyg_magna.nn import GATConv, GATv2Conv, MAGNAConv, RMAGNAConv
+from pyg_magna.nn import GATConv, GATv2Conv, MAGNAConv, RMAGNAConv, TransformerConv
 from pyg_magna.ops.propagate import Operands, Settings, propagate
 from tests.support import features, hub_graph
 
@@ -50,6 +50,8 @@ def run_every_option():
     out.sum().backward()
     relational = RMAGNAConv(4, 8, 3, heads=8, K=2)
     relational(x, edge_index, edge_index[0] % 3, edge_mask=edge_index[0] > 2).sum().backward()
+    attr = features(1800, 2, dtype=torch.float)
+    TransformerConv(4, 8, 8, edge_dim=2)(x, edge_index, attr).sum().backward()
     graph = prepare(edge_index, 12, 12)
     operands = Operands(
         x, att_src=torch.ones(1, 2, 2), log_weight=torch.zeros(1800, requires_grad=True)

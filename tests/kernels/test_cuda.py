@@ -5,7 +5,8 @@ import torch
 
 from pyg_magna import backend, ops
 from pyg_magna.graph import cache
-from pyg_magna.nn import GATConv, MAGNAConv, RMAGNAConv
+from pyg_magna.nn import GATConv, MAGNAConv, RMAGNAConv, TransformerConv
+from tests.layers import OurAPPNP
 from tests.support import assert_close, hub_graph
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
@@ -18,6 +19,10 @@ def training_step(kind, dropout=0.0, device="cuda"):
         conv = GATConv(4, 8, 8, dropout=dropout, edge_dim=2)
     elif kind == "magna":
         conv = MAGNAConv(4, 8, 8, dropout=dropout, edge_dim=2, top_k=5, theta="learn")
+    elif kind == "transformer":
+        conv = TransformerConv(4, 8, 8, dropout=dropout, edge_dim=2)
+    elif kind == "appnp":
+        conv, extra = OurAPPNP(dropout=dropout), None
     else:
         conv, extra = RMAGNAConv(4, 8, 3, heads=8, dropout=dropout), edge_index[0] % 3
     conv.to(device)
@@ -41,7 +46,7 @@ def capture(step):
     return graph, results
 
 
-@pytest.mark.parametrize("kind", ["gat", "magna", "rmagna"])
+@pytest.mark.parametrize("kind", ["gat", "magna", "rmagna", "transformer", "appnp"])
 def test_only_the_check_of_the_edges_waits(kind, monkeypatch):
     step, _ = training_step(kind, dropout=0.2)
     step()
@@ -61,7 +66,7 @@ def test_reduce_overhead_follows_a_new_graph_of_the_same_size():
         assert_close(compiled(x, edges), conv(x, edges))
 
 
-@pytest.mark.parametrize("kind", ["gat", "magna", "rmagna"])
+@pytest.mark.parametrize("kind", ["gat", "magna", "rmagna", "transformer", "appnp"])
 def test_a_captured_step_replays_even_after_the_cache_drops_its_graph(kind):
     step, x = training_step(kind)
     graph, results = capture(step)

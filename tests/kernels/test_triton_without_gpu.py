@@ -15,7 +15,13 @@ pytestmark = pytest.mark.slow
 
 
 def test_interpreted_kernels_match_the_oracle():
-    files = ["nn/test_magna_oracle.py", "nn/test_gat_conv.py", "ops/test_propagate.py"]
+    files = [
+        "nn/test_magna_oracle.py",
+        "nn/test_gat_conv.py",
+        "ops/test_propagate.py",
+        "nn/test_transformer_conv.py",
+        "nn/test_appnp.py",
+    ]
     printed = run_python(
         "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))",
         *["-x", "-k", "not cuda and not reference", *(f"tests/{file}" for file in files)],

@@ -23,6 +23,8 @@ LAYERS = {
     "gat": lambda: nn.GATConv(4, 5, 3),
     "gatv2": lambda: nn.GATv2Conv(4, 5, 3),
     "agnn": nn.AGNNConv,
+    "transformer": lambda: nn.TransformerConv(4, 5, 3),
+    "appnp": lambda: nn.APPNP(3, 0.2),
     "magna": lambda: nn.MAGNAConv(4, 5, 3, K=3),
     "reversed": lambda: nn.GATv2Conv(4, 5, 3, flow="target_to_source"),
     "model": lambda: nn.MAGNA(4, 15, 2, heads=3, K=2),
@@ -42,10 +44,10 @@ def explainer(model, method, kind="model", **options):
     return Explainer(model, method, kind, config, edge_mask_type="object", **options)
 
 
-@each_layer
+@pytest.mark.parametrize("name", [name for name in LAYERS if name != "transformer"])  # No loops.
 @pytest.mark.parametrize("loops", [12, 5])
-def test_masks_with_existing_loops(build, loops):
-    conv, (x, edges, looped) = build(), graph()
+def test_masks_with_existing_loops(name, loops):
+    conv, (x, edges, looped) = LAYERS[name](), graph()
     mask, looped, unmasked = torch.rand(edges.size(1)), looped[:, 12 - loops :], conv(x, edges)
     set_masks(conv, torch.ones_like(mask), edges, apply_sigmoid=False)
     assert_close(conv(x, edges), unmasked)
@@ -152,10 +154,12 @@ def explain_node(model, name, x, edges):
 @pytest.mark.parametrize("name", METHODS)
 def test_every_explainer(build, name):
     model, (x, edges, looped) = Scalar(build()), graph()
+    if name == "attention" and isinstance(model.model, nn.APPNP):
+        pytest.skip("it has no attention")
     before, mask = model(x, looped), explain_node(model, name, x, looped).edge_mask
     assert mask.shape == looped[0].shape and mask.isfinite().all() and mask.count_nonzero() > 0
     assert torch.equal(model(x, looped), before)
-    if name == "captum":
+    if name == "captum" and not isinstance(model.model, nn.TransformerConv):
         assert_close(mask[12:], explain_node(model, name, x, edges).edge_mask)
 
 

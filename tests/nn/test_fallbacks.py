@@ -11,7 +11,7 @@ from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 from torch_geometric.utils import get_num_hops
 
 from pyg_magna import backend, nn
-from tests.layers import each_pair, twins
+from tests.layers import each_attention_pair, each_gat_like_pair, each_pair, twins
 from tests.support import assert_close, assert_same_function, awkward_graph, features, run_python
 
 
@@ -25,7 +25,9 @@ def assert_falls_back(ours, theirs, reason, *args):
 HOOKS = {
     "propagate_forward_pre": lambda module, args: (args[0].flip(0), *args[1:]),
     "propagate_forward": lambda module, args, out: 2 * out,
-    "message_forward_pre": lambda module, args: args[0] | {"x_j": 2 * args[0]["x_j"]},
+    "message_forward_pre": lambda module, args: (
+        args[0] | {k: 2 * x for k, x in args[0].items() if k.endswith("_j")}
+    ),
     "message_forward": lambda module, args, out: 2 * out,
     "aggregate_forward_pre": lambda module, args: args[0] | {"index": args[0]["index"] // 2},
     "aggregate_forward": lambda module, args, out: 2 * out,
@@ -45,13 +47,16 @@ def test_hooks(pair, name):
     before = ours(*args)
     handles = [getattr(conv, f"register_{name}_hook")(HOOKS[name]) for conv in (ours, theirs)]
     assert_falls_back(ours, theirs, "hook", *args)
-    assert not torch.allclose(ours(*args), before)
+    has_step = (
+        "edge_update" not in name or type(ours).edge_update is not pyg.MessagePassing.edge_update
+    )
+    assert torch.allclose(ours(*args), before) != has_step
     handles[0].remove()
     with backend("fused"):
         assert torch.equal(ours(*args), before)
 
 
-@each_pair
+@each_attention_pair
 def test_a_hook_on_the_edge_features_layer(pair):
     convs = twins(pair, lambda layer: layer(4, 5, 3, edge_dim=2))
     for conv in convs:
@@ -119,6 +124,8 @@ def with_propagate(base):
 def test_subclasses(pair, derive):
     classes = [derive(layer) for layer in pair]
     classes[1].__name__ += pair[0].__name__  # PyG finds its own layers' generated code by name.
+    if derive is with_message and not hasattr(pair[0](4, 5), "res"):
+        pytest.skip("its 'message' has other arguments; the next test replaces it")
     assert_falls_back(*twins(classes), "overridden")
 
 
@@ -126,7 +133,7 @@ def test_subclasses(pair, derive):
 def test_a_method_replaced_on_the_instance(pair):
     convs = twins(pair)
     for conv in convs:
-        conv.message = lambda x_j, alpha: x_j
+        conv.message = lambda **inputs: inputs["x_j" if "x_j" in inputs else "value_j"]
     assert_falls_back(*convs, "'message' is overridden")
 
 
@@ -142,7 +149,7 @@ def test_a_subclass_that_only_wraps_forward_stays_fused(pair):
         assert_close(ours(*args), theirs(*args))
 
 
-@each_pair
+@each_gat_like_pair
 def test_pyg_generates_its_code_for_our_classes(pair):
     conv = pair[0](4, 5)
     assert conv.propagate.__module__.startswith(pair[0].__module__)

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_geometric.explain.algorithm.utils import clear_masks, set_masks
 
 from pyg_magna import accelerate, backend, nn
-from tests.layers import each_pair, twins
+from tests.layers import each_gat_like_pair, each_pair, twins
 from tests.support import assert_close, awkward_graph, features, run_python
 
 
@@ -69,7 +69,7 @@ def test_any_order_of_construction(step):
     )
 
 
-@each_pair
+@each_gat_like_pair
 def test_subclasses_may_share_a_name(pair):
     base, (ours, _) = pair[0], twins(pair, lambda layer: layer(4, 5, 3, bias=False))
     one_hop = {"K": 1, "alpha": 0.0} if base is nn.MAGNAConv else {}

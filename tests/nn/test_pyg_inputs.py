@@ -10,7 +10,7 @@ from torch_geometric.utils import coalesce, to_edge_index
 
 from pyg_magna import backend
 from pyg_magna.nn import MAGNA, MAGNAConv
-from tests.layers import each_pair, twins
+from tests.layers import each_attention_pair, each_gat_like_pair, each_pair, twins
 from tests.support import assert_close, assert_same_function, awkward_graph, features, leaves
 
 needs_torch_sparse = pytest.mark.skipif(not WITH_TORCH_SPARSE, reason="needs torch_sparse")
@@ -53,7 +53,7 @@ def unpack(attention):
     return getattr(adj, "layout", type(adj)), edges.flip(0), weights
 
 
-@each_pair
+@each_gat_like_pair
 @each_form
 @pytest.mark.parametrize("loops", [True, False])
 @pytest.mark.parametrize("targets", [12, 7])
@@ -81,7 +81,7 @@ def test_graph_forms(pair, form, loops, targets, device):
     )
 
 
-@each_pair
+@each_attention_pair
 @pytest.mark.parametrize("loops", [True, False])
 def test_edge_features_inside_a_sparse_matrix(pair, loops):
     ours, theirs = twins(pair, lambda layer: layer(4, 5, 3, add_self_loops=loops, edge_dim=2))
@@ -91,7 +91,7 @@ def test_edge_features_inside_a_sparse_matrix(pair, loops):
     assert_same_function(out, theirs(x, edges, attr), {"attr": attr})
 
 
-@each_pair
+@each_gat_like_pair
 def test_uncoalesced_coo(pair):
     ours, theirs = twins(pair)
     edges, x = awkward_graph(), features(12, 4)
@@ -111,7 +111,7 @@ def test_a_false_sort_order_is_not_believed(pair, name):
         )
 
 
-@each_pair
+@each_attention_pair
 @pytest.mark.parametrize("layout", [torch.sparse_coo, torch.sparse_csr])
 def test_sparse_features(pair, layout, device):
     ours, theirs = twins(pair, lambda layer: layer(4, 5, 3, residual=True), device)
@@ -166,6 +166,7 @@ def test_a_compiled_layer_takes_a_sparse_matrix(pair):
     torch.compiler.reset()
     ours, theirs = twins(pair)
     edges, x = coalesce(awkward_graph()), features(12, 4)
+    edges = edges[:, edges[0] != edges[1]]  # PyG's APPNP reads a matrix's loops in another way.
     out = torch.compile(ours, backend="aot_eager")(x, FORMS["CSR"](edges, (12, 12)))
     assert_same_function(out, theirs(x, edges), {"x": x})
 

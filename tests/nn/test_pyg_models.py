@@ -11,7 +11,7 @@ import torch_geometric.nn as pyg
 from torch.utils.checkpoint import checkpoint
 
 from pyg_magna import accelerate, backend, nn
-from tests.layers import each_pair, twins
+from tests.layers import OurAPPNP, each_attention_pair, each_gat_like_pair, each_pair, twins
 from tests.support import (
     TOLERANCES,
     assert_close,
@@ -48,7 +48,7 @@ def test_sequential(pair, device):
     assert_twins_agree(*twins(pair, two_layers, device), *args)
 
 
-@each_pair
+@each_attention_pair
 @pytest.mark.parametrize("container", ["to_hetero", "HeteroConv"])
 def test_lazy_heterogeneous_models(pair, container):
     x = {"a": features(12, 4), "b": features(7, 3)}
@@ -84,7 +84,7 @@ def test_lazy_sizes(pair):
     assert_twins_agree(ours, theirs, *args)
 
 
-@each_pair
+@each_attention_pair
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_autocast(pair, dtype, device):
     ours, theirs = (
@@ -105,6 +105,8 @@ COMPILED = {
     "gatv2": lambda: nn.GATv2Conv(4, 5, 3, edge_dim=2),
     "cosine": lambda: nn.MAGNAConv(4, 5, 3, edge_dim=2, score="cosine"),
     "no loops": lambda: nn.MAGNAConv(4, 5, 3, edge_dim=2, add_self_loops=False, concat=False),
+    "transformer": lambda: nn.TransformerConv(4, 5, 3, edge_dim=2, beta=True),
+    "appnp": lambda: OurAPPNP(),
     "relations": lambda: nn.RMAGNAConv(4, 5, 3, heads=3),
     "model": lambda: nn.MAGNA(4, 15, 2, 3, heads=3, edge_dim=2),
     "accelerated": lambda: accelerate(pyg.GAT(4, 15, 2, heads=3, edge_dim=2)),
@@ -129,7 +131,7 @@ def test_compile_once_without_breaks(name, compiler, device):
         assert_same_function(out, model(x, edges, **extra), leaves(model, x=x))
 
 
-@each_pair
+@each_attention_pair
 @torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True)  # The default after torch 2.8.
 def test_compiled_two_node_sets_with_dropout_and_attention(pair, device):
     torch.compiler.reset()
@@ -189,7 +191,7 @@ def test_copies(pair, clone):
     assert_twins_agree(clone(ours), theirs, *args)
 
 
-@each_pair
+@each_gat_like_pair
 def test_large_products_take_the_other_route_to_the_same_result(pair):
     ours, theirs = (
         conv.float() for conv in twins(pair, lambda layer: layer(64, 8, 8, negative_slope=1.0))

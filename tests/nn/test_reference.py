@@ -9,7 +9,7 @@ from torch_geometric.explain.algorithm.utils import set_masks
 
 from pyg_magna import backend, nn
 from pyg_magna.nn import reference
-from tests.layers import PAIRS, each_pair, twins
+from tests.layers import PAIRS, each_gat_like_pair, twins
 from tests.support import assert_close, assert_same_function, awkward_graph, features, leaves
 
 each_version = pytest.mark.parametrize("pair", [PAIRS["gat"], PAIRS["gatv2"]], ids=["gat", "gatv2"])
@@ -56,7 +56,7 @@ def test_loops_and_edge_features_under_either_flow(pair, sizes, flow, explained)
     assert_same_function(out, expected, leaves(ours, **inputs), leaves(pygs, **inputs))
 
 
-@each_pair
+@each_gat_like_pair
 @pytest.mark.parametrize("fill_value", ["mean", "max", None, torch.ones(12, 2).cumsum(0)], ids=type)
 def test_edge_features_that_pyg_takes(pair, fill_value, path):
     ours, other = twins(pair, lambda layer: layer(4, 5, 3, edge_dim=2, fill_value=fill_value))
@@ -78,6 +78,8 @@ def test_a_scripted_agnn(loops):
 WITHOUT_LOOPS = {
     "gat": lambda: nn.GATConv(4, 5, 3, add_self_loops=False),
     "gatv2": lambda: nn.GATv2Conv(4, 5, 3, add_self_loops=False),
+    "transformer": lambda: nn.TransformerConv(4, 5, 3),
+    "appnp": lambda: nn.APPNP(2, 0.2, add_self_loops=False),
     "agnn": lambda: nn.AGNNConv(add_self_loops=False),
     "magna": lambda: nn.MAGNA(4, 15, 1, heads=3, top_k=2, add_self_loops=False),
 }
@@ -94,10 +96,12 @@ class Net(torch.nn.Module):
         super().__init__()
         self.gat, self.gatv2 = nn.GATConv(4, 2, 2, edge_dim=2), nn.GATv2Conv(4, 2, 2)
         self.agnn, self.block = nn.AGNNConv(), nn.MAGNABlock(4, 2, K=2)
+        self.dot, self.appnp = nn.TransformerConv(4, 2, 2, edge_dim=2), nn.APPNP(2, 0.2)
         self.typed = nn.RMAGNAConv(4, 2, 3, heads=2, K=1, add_self_loops=False)
 
     def forward(self, x, edge_index, edge_attr):
         x = self.agnn(self.gatv2(self.gat(x, edge_index, edge_attr), edge_index), edge_index)
+        x = self.appnp(self.dot(x, edge_index, edge_attr), edge_index)
         x = self.block(x, edge_index, edge_weight=edge_attr[:, 0].relu())
         return self.typed(x, edge_index, edge_index[0] % 3)
 

@@ -12,6 +12,7 @@ EDGES, HEADS, CHANNELS = 20_000, 3, 40
 LAYERS = {
     "gat": lambda: nn.GATConv(4, CHANNELS, HEADS, edge_dim=2, dropout=0.1),
     "gatv2": lambda: nn.GATv2Conv(4, CHANNELS, HEADS, edge_dim=2, dropout=0.1),
+    "transformer": lambda: nn.TransformerConv(4, CHANNELS, HEADS, edge_dim=2, dropout=0.1),
     "magna": lambda: nn.MAGNAConv(4, CHANNELS, HEADS, K=2, edge_dim=2, dropout=0.1),
     "dot": lambda: nn.MAGNAConv(4, CHANNELS, HEADS, K=2, edge_dim=2, dropout=0.1, score="dot"),
 }

@@ -9,7 +9,7 @@ from torch_geometric.utils import softmax
 from pyg_magna import backend, ops
 from pyg_magna.graph import prepare
 from pyg_magna.kernels.pair_terms import PAIR_TERMS
-from pyg_magna.nn import MAGNA, MAGNAConv, RMAGNAConv
+from pyg_magna.nn import MAGNA, MAGNAConv, RMAGNAConv, TransformerConv
 from pyg_magna.ops.feature_scores import feature_scores
 from pyg_magna.ops.propagate import propagate, propagate_with_attention
 from pyg_magna.ops.propagate.arguments import Arguments, Operands, Settings
@@ -63,7 +63,7 @@ def test_kernels_and_torch_share_their_masks(pair, make_graph, device):
     graph = prepare(make_graph(device=device), 12, 12, "replace")
     operands = operands_for(graph, device, pair)
     seeds = torch.randint(-(2**31), 2**31 - 1, (8, 2), dtype=torch.int32, device=device)
-    arguments = Arguments(operands, EVERYTHING._replace(pair=pair), graph, seeds, True)
+    arguments = Arguments(operands, EVERYTHING._replace(pair=pair), graph, seeds, True, True)
     out = operator.output(arguments)
     with torch.no_grad():
         by_source = operator(arguments).by_source
@@ -194,8 +194,10 @@ def test_opcheck_every_operator(device):
     with Recorder():
         conv(x, edge_index, features(46, 2, device=device)).sum().backward()
         relational(x, edge_index, edge_index[0] % 3).sum().backward()
+        dot = TransformerConv(4, 5, 3, edge_dim=2).to(device).double()
+        dot(x, edge_index, features(46, 2, device=device))
         MAGNA(4, 15, 1, heads=3, K=1, dropout=0.5).to(device).double()(x, edge_index)
-    assert len(calls) >= 9
+    assert len(calls) >= 10
     for op, args in calls.items():
         trains = "backward" not in op.name()
         args = [

@@ -25,12 +25,15 @@ from torch_geometric.utils import to_torch_coo_tensor
 from pyg_magna import backend, nn, ops
 from pyg_magna.kernels.cpu.runtime import memory
 from pyg_magna.ops import linear
+from tests.layers import OurAPPNP
 from tests.support import assert_close, awkward_graph, features, randomise
 
 LAYERS = {
     "gat": lambda: nn.GATConv(4, 5, 3, edge_dim=2, residual=True),
     "gatv2": lambda: nn.GATv2Conv(4, 5, 3, edge_dim=2),
     "agnn": nn.AGNNConv,
+    "transformer": lambda: nn.TransformerConv(4, 5, 3, edge_dim=2, beta=True),
+    "appnp": OurAPPNP,
     "magna": lambda: nn.MAGNAConv(4, 5, 3, K=3, edge_dim=2, theta="gate"),
     "rmagna": lambda: nn.RMAGNAConv(4, 5, 3, heads=3, K=3),
 }
@@ -209,3 +212,10 @@ def test_a_reversible_block_frees_our_output():
             block(first(x, edges), edges).square().mean().backward()
         grads.append(first.lin.weight.grad)
     assert_close(*grads, 1e-4)
+
+
+def test_a_trace_for_another_number_of_edges_is_refused():
+    conv, x, edges = nn.GATConv(4, 5, 3).double(), features(12, 4), awkward_graph()
+    traced = make_fx(lambda x, edges: conv(x, edges))(x, edges)
+    with pytest.raises(RuntimeError, match="another number of edges"):
+        traced(x, edges[:, 1:])  # Both graphs pad to the same size.

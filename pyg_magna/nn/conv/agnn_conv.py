@@ -6,6 +6,7 @@ from torch_geometric.typing import Adj
 from pyg_magna.nn.checks import check_features
 from pyg_magna.nn.conv.drop_in import DropIn
 from pyg_magna.nn.conv.explainers import AnyWidth
+from pyg_magna.nn.conv.fused import per_sample
 from pyg_magna.nn.precision import pyg_dtype, unit_length, widen
 from pyg_magna.nn.reference._magna_utils import append_loops, to_edge_list, used_slots
 from pyg_magna.ops.propagate import Operands, Settings, propagate
@@ -34,11 +35,15 @@ class AGNNConv(DropIn, torch_geometric.nn.AGNNConv, fuses=True):
 
     def _forward(self, x: Tensor, edge_index: Adj) -> Tensor:
         beta = self.beta
-        check_features("x", x, None, beta.device)
+        check_features("x", x, None, beta.device, batches=True)
         edges = self._edges(edge_index, (x, x), beta)
         dtype, unit = pyg_dtype(x, beta), unit_length(x)
         if not self._runs_fused(x, edges):
-            return self._pass_messages(edges.listed(), x=widen(x), x_norm=unit).to(dtype)
+            listed = edges.listed()
+            out = per_sample(
+                lambda x, unit: self._pass_messages(listed, x=x, x_norm=unit), widen(x), unit
+            )
+            return out.to(dtype)
 
-        operands = Operands(value=x, key=unit, query=unit, att_src=beta.expand(1, 1, x.size(1)))
+        operands = Operands(value=x, key=unit, query=unit, att_src=beta.expand(1, 1, x.size(-1)))
         return propagate(edges.prepare(), operands, Settings(heads=1, dtype=dtype, pair="product"))

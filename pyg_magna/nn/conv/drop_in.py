@@ -7,7 +7,7 @@ from torch_geometric.typing import Adj, Size
 from pyg_magna.graph import Graph, Loops
 from pyg_magna.nn.conv.edge_inputs import read_edge_attr, slot_features
 from pyg_magna.nn.conv.edges import EdgeList, Edges, Output, by_flow, count_nodes, is_uncoalesced
-from pyg_magna.nn.conv.fused import Fused, run_kernels
+from pyg_magna.nn.conv.fused import Fused, per_sample, run_kernels
 from pyg_magna.nn.precision import widen
 from pyg_magna.ops.propagate import Operands, Settings
 
@@ -53,14 +53,11 @@ class GATDropIn(DropIn):
         slope: float,
         pair: str = "",
     ) -> Output:
-        dropout = self.dropout
-        if not 0 <= dropout <= 1:  # PyG's constructors do not check it.
-            raise ValueError(f"'dropout' must lie in [0, 1] (got {dropout})")
         settings = Settings(
             heads=self.heads,
             dtype=dtype,
             negative_slope=float(slope),
-            dropout=float(dropout) if self.training else 0.0,
+            dropout=self._dropout_rate(),
             pair=pair,
             projected=True,
         )
@@ -83,17 +80,22 @@ class GATDropIn(DropIn):
         listed, attr = edges.listed(), edges.attr
         if attr is not None:
             attr = listed.take(slot_features(attr, edges, self.fill_value)).to(attr.dtype)
-        (source, target), shape = projected, (self.heads, self.out_channels)
-        source = widen(source).unflatten(1, shape)
-        target = None if target is None else widen(target).unflatten(1, shape)
-        alpha = self._edge_weights(listed, (source, target), attr)
+        shape = self.heads, self.out_channels
+
+        def by_head(source: Tensor, target: Tensor | None) -> Pair:
+            target = None if target is None else widen(target).unflatten(1, shape)
+            return widen(source).unflatten(1, shape), target
+
+        def gather(source: Tensor, target: Tensor | None, alpha: Tensor) -> Tensor:
+            edge_index, x, size = self._pair_inputs(listed, by_head(source, target))
+            out = self._pass_messages(listed, edge_index=edge_index, x=x, alpha=alpha, size=size)
+            return out[: edges.num_targets] if isinstance(x, Tensor) else out
+
+        alpha = per_sample(lambda *x: self._edge_weights(listed, by_head(*x), attr), *projected)
         if return_weights:  # The output is computed from the very tensor that is returned.
             alpha = alpha.to(dtype)
-        edge_index, x, size = self._pair_inputs(listed, (source, target))
-        out = self._pass_messages(listed, edge_index=edge_index, x=x, alpha=alpha, size=size)
-        if isinstance(x, Tensor):
-            out = out[: edges.num_targets]
-        out = self._combine_heads(out.flatten(1).to(dtype), x_dst, has_bias=False)
+        out = per_sample(gather, *projected, alpha)
+        out = self._combine_heads(out.flatten(-2).to(dtype), x_dst, has_bias=False)
         return (out, listed.attention(alpha)) if return_weights else out
 
     def _edge_weights(self, listed: EdgeList, x: Pair, edge_attr: Tensor | None) -> Tensor:

@@ -125,14 +125,15 @@ class EdgeList(NamedTuple):
         if is_edge_list(adj):
             return self.edge_index, alpha
         (col, row), size = self.edge_index, size[::-1]
-        shape = (*size, alpha.size(1))
+        values = alpha if alpha.dim() == 2 else alpha.transpose(0, 1).contiguous()  # Edges first.
+        shape = (*size, *values.shape[1:])
         if isinstance(adj, SparseTensor):
-            return SparseTensor(row=row, col=col, value=alpha, sparse_sizes=size, is_sorted=True)
+            return SparseTensor(row=row, col=col, value=values, sparse_sizes=size, is_sorted=True)
         if adj.layout == torch.sparse_coo:
-            return torch.sparse_coo_tensor(torch.stack([row, col]), alpha, shape).coalesce(), alpha
+            return torch.sparse_coo_tensor(torch.stack([row, col]), values, shape).coalesce(), alpha
         if adj.layout == torch.sparse_csc:
-            return torch.sparse_csc_tensor(index2ptr(col, size[1]), row, alpha, shape), alpha
-        return torch.sparse_csr_tensor(index2ptr(row, size[0]), col, alpha, shape), alpha
+            return torch.sparse_csc_tensor(index2ptr(col, size[1]), row, values, shape), alpha
+        return torch.sparse_csr_tensor(index2ptr(row, size[0]), col, values, shape), alpha
 
 
 def is_uncoalesced(adj: Adj) -> bool:
@@ -144,20 +145,20 @@ def count_nodes(
 ) -> tuple[int, int]:
     """The number of sources and of targets, once the graph has been checked against ``x``."""
     check_edges(adj, x_src.device)
-    name, sources = "size", x_src.size(0)
+    name, sources = "size", x_src.size(-2)
     if not is_edge_list(adj):
         if flow != "source_to_target":
             raise ValueError("'flow' must be 'source_to_target' if 'edge_index' is a sparse matrix")
         name, size = "edge_index", (adj.size(1), adj.size(0))
     if size is None and x_dst is not None:
-        return sources, x_dst.size(0)
+        return sources, x_dst.size(-2)
 
     said_sources, targets = by_flow(flow, *(size or (None, None)))
     if size is None and isinstance(adj, EdgeIndex):
         targets = by_flow(flow, *adj.sparse_size())[1]
         if targets is not None and loops != "none":  # PyG's loops enlarge an EdgeIndex.
             targets = max(targets, sources)
-    found = x_dst.size(0) if x_dst is not None else sources if targets is None else targets
+    found = x_dst.size(-2) if x_dst is not None else sources if targets is None else targets
     if (said_sources is not None and said_sources != sources) or (
         targets is not None and targets != found
     ):

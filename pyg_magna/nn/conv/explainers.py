@@ -97,7 +97,8 @@ def _mask(conv: MessagePassing, listed: EdgeList, messages: Tensor) -> Tensor:
     except AssertionError:  # The model has changed the edges, and PyG may know how.
         return apply_mask(messages, edges.num_targets)
     mask = listed.take(F.pad(mask, (0, 0, 0, edges.num_loops()), value=1))
-    return messages * (mask if messages.dim() == 2 else mask.unsqueeze(2))
+    edge_dim = conv.node_dim % messages.dim()
+    return messages * mask.view(-1, *[1] * (messages.dim() - edge_dim - 1))
 
 
 def _message_of_slot(listed: EdgeList) -> Tensor:
@@ -120,6 +121,8 @@ def _report_attention(hook: Callable, conv: MessagePassing, args: tuple, out: Te
         hook(conv, args, out)
     elif current.hop == 0:  # All hops share one attention matrix.
         alpha = inputs.get("alpha")
+        if alpha is None and "x_norm_j" not in inputs:  # The layer keeps the caller's order.
+            return hook(conv, args, out)
         if alpha is None:  # AGNNConv finds its weights inside `message`.
             alpha = conv.message(**inputs | {"x_j": torch.ones_like(inputs["x_j"][:, :1])})
         hook(conv, (inputs | {"alpha": alpha[_message_of_slot(current.listed)]},), out)

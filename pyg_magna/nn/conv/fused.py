@@ -17,7 +17,7 @@ from pyg_magna._compat import (
     rebind_methods,
 )
 from pyg_magna.graph import Graph
-from pyg_magna.nn.checks import check_features
+from pyg_magna.nn.checks import check_nodes
 from pyg_magna.nn.conv.edges import AttentionWeights, Edges, by_flow
 from pyg_magna.nn.conv.explainers import Explainable
 from pyg_magna.ops.dispatch import use_fused
@@ -45,9 +45,19 @@ class Fused(Explainable, OwnGeneratedCode):
         super().__setstate__(state | inspected_signatures(type(self)))
         rebind_methods(self)
 
-    def _runs_fused(self, x: Tensor, edges: Edges, lin_edge: torch.nn.Module | None = None) -> bool:
-        """Whether the kernels take this call. They read ``lin_edge``'s weight directly."""
-        reason = self._customisation()
+    def _runs_fused(
+        self,
+        x: Tensor,
+        edges: Edges,
+        lin_edge: torch.nn.Module | None = None,
+        *,
+        reason: str | None = None,
+    ) -> bool:
+        """Whether the kernels take this call. They read ``lin_edge``'s weight directly.
+
+        ``reason`` is one against them that only the caller knows of.
+        """
+        reason = self._customisation() or reason
         if lin_edge is not None and edges.attr is not None and not is_plain_linear(lin_edge):
             if any([is_lazy(parameter) for parameter in lin_edge.parameters()]):
                 lin_edge(edges.attr[:0])  # Gives it a size, which removes its hook.
@@ -87,10 +97,14 @@ class Fused(Explainable, OwnGeneratedCode):
         x_src, x_dst = (x, x) if isinstance(x, Tensor) else x
         if x_dst is not x_src and x_dst is not None:
             x_src, x_dst = by_flow(self.flow, x_src, x_dst)
-        check_features("x", x_src, lin_src, device)
-        if x_dst is not None and (x_dst is not x_src or lin_dst is not lin_src):
-            check_features("x", x_dst, lin_dst, device)
+        check_nodes(x_src, x_dst, lin_src, lin_dst, device)
         return x_src, x_dst
+
+    def _dropout_rate(self) -> float:
+        """Of the attention weights in this call."""
+        if not 0 <= self.dropout <= 1:  # PyG's constructors do not check it.
+            raise ValueError(f"'dropout' must lie in [0, 1] (got {self.dropout})")
+        return float(self.dropout) if self.training else 0.0
 
     def _kernel_bias(self, dtype: torch.dtype) -> Tensor | None:
         """The bias, if the operator can add it, which saves a tensor the size of the output."""
@@ -100,10 +114,20 @@ class Fused(Explainable, OwnGeneratedCode):
     def _combine_heads(self, out: Tensor, x_dst: Tensor | None, *, has_bias: bool) -> Tensor:
         """Join the heads of ``out [targets, H * C]``, and add the residual and the bias."""
         if not self.concat:
-            out = out.unflatten(1, (self.heads, self.out_channels)).mean(dim=1)
+            out = out.unflatten(-1, (self.heads, self.out_channels)).mean(dim=-2)
         if self.res is not None and x_dst is not None:
             out = out + project(self.res, x_dst, internal=True)
         return out if has_bias or self.bias is None else out + self.bias
+
+
+def per_sample(function: Callable[..., Tensor], first: Tensor, *others: Tensor | None) -> Tensor:
+    """``function`` of the tensors, or if ``first`` is ``[B, N, F]`` the stack of its B results."""
+    if first.dim() == 2:
+        return function(first, *others)
+    samples = range(first.size(0))
+    return torch.stack(
+        [function(first[b], *[None if x is None else x[b] for x in others]) for b in samples]
+    )
 
 
 def run_kernels(

@@ -15,7 +15,7 @@ from pyg_magna.graph import Graph, Loops, num_edges
 from pyg_magna.nn import reference
 from pyg_magna.nn.conv.edge_inputs import read_edge_attr, read_log_weight, slot_features
 from pyg_magna.nn.conv.edges import AttentionWeights, Edges, Output, by_flow, count_nodes
-from pyg_magna.nn.conv.fused import Fused, run_kernels
+from pyg_magna.nn.conv.fused import Fused, per_sample, run_kernels
 from pyg_magna.nn.conv.magna_options import decay_weights, kth_largest
 from pyg_magna.nn.conv.scores import SCORES
 from pyg_magna.nn.precision import widen
@@ -217,7 +217,8 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
         r"""Runs the forward pass of the module.
 
         Args:
-            x (torch.Tensor or (torch.Tensor, torch.Tensor)): The node features ``[N, F]``.
+            x (torch.Tensor or (torch.Tensor, torch.Tensor)): The node features ``[N, F]``, or
+                ``[B, N, F]`` for B samples on one graph.
             edge_index (torch.Tensor or SparseTensor): The edge indices.
             edge_attr (torch.Tensor, optional): The edge features. (default: :obj:`None`)
             size ((int, int), optional): The sizes of the two node sets. (default: :obj:`None`)
@@ -282,7 +283,7 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
         value = project(lin, x_src, internal=internal)
         key = value if lin_src is None else project(lin_src, x_src, internal=internal)
         if x_dst is None:
-            return value, key, value.new_zeros(edges.num_targets, value.size(1))
+            return value, key, value.new_zeros(*value.shape[:-2], edges.num_targets, value.size(-1))
         if x_dst is x_src and lin_dst is None:
             return value, key, value
         return value, key, project(lin_dst or lin, x_dst, internal=internal)
@@ -326,7 +327,7 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
     ) -> tuple[Tensor, AttentionWeights | None]:
         graph, value, gains, learned = edges.prepare(), diffusion.value, diffusion.gains, None
         if isinstance(gains, Tensor):
-            learned, gains = gains.expand(-1, value.size(1)), [1.0] * (self.K + 1)
+            learned, gains = gains.expand(-1, value.size(-1)), [1.0] * (self.K + 1)
         score = SCORES[self.score].for_kernels(self, diffusion.key, diffusion.query)
         operands = Operands(
             value=value,
@@ -347,7 +348,7 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
             use_tanh=score.use_tanh,
             negative_slope=float(self.negative_slope),
             top_k=self.top_k,
-            dropout=float(self.dropout) if self.training else 0.0,
+            dropout=self._dropout_rate(),
             hop_dropout=diffusion.hop_dropout,
             pair=score.pair,
             projected=True,
@@ -357,46 +358,51 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
     def _diffuse_reference(
         self, diffusion: Diffusion, edges: Edges, return_weights: bool
     ) -> tuple[Tensor, AttentionWeights | None]:
-        value, size = self._by_head(diffusion.value), (edges.num_sources, edges.num_targets)
+        value, size = diffusion.value, (edges.num_sources, edges.num_targets)
         # Fake or batched tensors cannot tell who is isolated. In a sum, a hidden loop does no harm.
         readable = can_read_values(value if edges.log_weight is None else edges.log_weight)
         sums = type(self.aggr_module) is SumAggregation
         hide = edges.loops == "isolated" and sums and not (readable or return_weights)
         if hide and edges.log_weight is None:
-            edges.set_log_weight(value.new_zeros(num_edges(edges.adj)))
+            edges.set_log_weight(widen(value).new_zeros(num_edges(edges.adj)))
         listed, size = edges.listed(every_slot=hide), by_flow(self.flow, *size)
 
-        key, query = SCORES[self.score].per_node(self, diffusion.key, diffusion.query)
-        # edge_updater_type: (key: Tensor, query: Tensor, relation: OptTensor,
-        #                     log_weight: OptTensor)
-        alpha = self.edge_updater(
-            listed.edge_index,
-            key=key,
-            query=query,
-            relation=None
-            if edges.attr is None
-            else listed.take(self._edge_term(edges.attr, edges)),
-            log_weight=None if edges.log_weight is None else listed.take(edges.log_weight),
-            size=size,
-        )
-        if return_weights:  # The output is computed from the very tensor that is returned.
-            alpha = alpha.to(diffusion.dtype)
-
-        gains: Any = diffusion.gains
+        relation = None if edges.attr is None else listed.take(self._edge_term(edges.attr, edges))
+        log_weight = None if edges.log_weight is None else listed.take(edges.log_weight)
+        gains: Sequence[float] | Tensor = diffusion.gains
         if isinstance(gains, Tensor):
             gains = self._by_head(gains.expand(-1, self.heads * self.out_channels))
-        out = gains[0] * value
-        for hop, gain in enumerate(gains[1:]):
-            dropped = F.dropout(alpha, self.dropout, self.training)
-            # propagate_type: (x: Tensor, alpha: Tensor)
-            out = self._pass_messages(listed, hop, x=out, alpha=dropped, size=size)
-            if edges.loops != "none":  # Between two node sets, the targets have no values.
-                out = F.dropout(diffusion.carry * out + gain * value, diffusion.hop_dropout)
-        if self.K == 0:  # Adds nothing, but gives every parameter a gradient.
-            out = out + alpha[:0].sum()
-        return out.flatten(1).to(diffusion.dtype), listed.attention(
-            alpha
-        ) if return_weights else None
+
+        def attend(key: Tensor, query: Tensor) -> Tensor:
+            key, query = SCORES[self.score].per_node(self, key, query)
+            # edge_updater_type: (key: Tensor, query: Tensor, relation: OptTensor,
+            #                     log_weight: OptTensor)
+            return self.edge_updater(
+                listed.edge_index,
+                key=key,
+                query=query,
+                relation=relation,
+                log_weight=log_weight,
+                size=size,
+            )
+
+        def diffuse(value: Tensor, alpha: Tensor) -> Tensor:
+            value = self._by_head(value)
+            out = gains[0] * value
+            for hop, gain in enumerate(gains[1:]):
+                dropped = F.dropout(alpha, self.dropout, self.training)
+                # propagate_type: (x: Tensor, alpha: Tensor)
+                out = self._pass_messages(listed, hop, x=out, alpha=dropped, size=size)
+                if edges.loops != "none":  # Between two node sets, the targets have no values.
+                    out = F.dropout(diffusion.carry * out + gain * value, diffusion.hop_dropout)
+            # With no hop this adds nothing, but gives every parameter a gradient.
+            return out if self.K else out + alpha[:0].sum()
+
+        alpha = per_sample(attend, diffusion.key, diffusion.query)
+        if return_weights:  # The output is computed from the very tensor that is returned.
+            alpha = alpha.to(diffusion.dtype)
+        out = per_sample(diffuse, value, alpha).flatten(-2).to(diffusion.dtype)
+        return out, listed.attention(alpha) if return_weights else None
 
     def edge_update(  # type: ignore[override]
         self,

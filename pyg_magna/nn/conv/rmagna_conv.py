@@ -45,7 +45,7 @@ class RMAGNAConv(reference.RMAGNAConv, MAGNAConv):  # type: ignore[misc]
             raise ValueError("'x' must be one tensor: join node sets with 'to_homogeneous()'")
         parameter = self._any_parameter()
         loops: Loops = self._loops()  # type: ignore[assignment]
-        check_features("x", x, self.lin, parameter.device)
+        check_features("x", x, self.lin, parameter.device, batches=True)
         size = count_nodes(edge_index, x, x, None, loops, self.flow)
         rel_emb = self._embeddings(rel_emb)
         check_features("rel_emb", rel_emb, self.lin_rel, x.device)

@@ -104,12 +104,12 @@ class CosineScore(DotScore):
 
     def per_node(self, conv: "MAGNAConv", key: Tensor, query: Tensor) -> tuple[Tensor, Tensor]:
         shape = conv.heads, conv.out_channels
-        unit = unit_length(key.unflatten(1, shape))
-        return unit, unit if query is key else unit_length(query.unflatten(1, shape))
+        unit = unit_length(key.unflatten(-1, shape))
+        return unit, unit if query is key else unit_length(query.unflatten(-1, shape))
 
     def for_kernels(self, conv: "MAGNAConv", key: Tensor, query: Tensor) -> KernelInputs:
         key, query = self.per_node(conv, key, query)
-        return super().for_kernels(conv, key.flatten(1), query.flatten(1))
+        return super().for_kernels(conv, key.flatten(-2), query.flatten(-2))
 
 
 class Gatv2Score(DotScore):

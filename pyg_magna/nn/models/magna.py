@@ -14,7 +14,7 @@ from torch_geometric.utils import trim_to_layer
 from pyg_magna.graph import num_edges
 from pyg_magna.nn.models.inference import infer
 from pyg_magna.nn.models.magna_block import MAGNABlock
-from pyg_magna.nn.models.parts import Norm, build_norm, drop, linear, upgrade_dropout
+from pyg_magna.nn.models.parts import Norm, build_norm, drop, linear, normalise, upgrade_dropout
 from pyg_magna.nn.reference._magna_utils import (
     MAX_DEPTH,
     MAX_WIDTH,
@@ -156,6 +156,8 @@ class MAGNA(torch.nn.Module):
             counts, kwargs = (None, None), {}
         trims = counts[0] is not None or counts[1] is not None
         if trims:
+            if x.dim() != 2:
+                raise ValueError("Trimming needs 'x' of shape [N, F]: omit the sampled counts")
             self._check_trimming(*counts, kwargs)
 
         x, outputs = self._embed(x), []
@@ -182,9 +184,13 @@ class MAGNA(torch.nn.Module):
     def _read_out(
         self, outputs: list[Tensor], batch: OptTensor = None, batch_size: int | None = None
     ) -> Tensor:
-        x = outputs[-1] if self.jk is None else self.jk(outputs)
+        x = outputs[-1]
+        if self.jk is not None and isinstance(x, Proxy):
+            x = self.jk(outputs)
+        elif self.jk is not None:  # It takes only matrices.
+            x = self.jk([out.flatten(0, -2) for out in outputs]).unflatten(0, x.shape[:-1])
         per_graph = self.supports_norm_batch and not isinstance(self.norm, torch.nn.Identity)
-        x = self.norm(x, batch, batch_size) if per_graph else self.norm(x)
+        x = normalise(self.norm, x, *(batch, batch_size) if per_graph else ())
         return x if self.lin_out is None else linear(self.lin_out, drop(self.dropout, x))
 
     def inference(

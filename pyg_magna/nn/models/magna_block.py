@@ -14,6 +14,7 @@ from pyg_magna.nn.models.parts import (
     build_norm,
     drop,
     linear,
+    normalise,
     takes_batch,
     upgrade_dropout,
 )
@@ -97,12 +98,14 @@ class MAGNABlock(reference.MAGNABlock, Traceable):
         ``edge_weight``, go to the layer, and attention weights that it returns are passed on.
         """
         if not isinstance(x, Proxy) and (
-            not isinstance(x, Tensor) or x.dim() != 2 or x.size(1) != self.channels
+            not isinstance(x, Tensor) or x.dim() not in (2, 3) or x.size(-1) != self.channels
         ):
             found = list(x.shape) if isinstance(x, Tensor) else type(x).__name__
-            raise ValueError(f"'x' must be one tensor of shape [*, {self.channels}] (got {found})")
+            raise ValueError(
+                f"'x' must be one tensor of shape [..., {self.channels}] (got {found})"
+            )
         graphs = (batch, batch_size) if self.supports_norm_batch else ()
-        result = self.conv(self.norm_conv(x, *graphs), edge_index, *args, **kwargs)
+        result = self.conv(normalise(self.norm_conv, x, *graphs), edge_index, *args, **kwargs)
         if isinstance(result, tuple):
             return self._add_branches(x, result[0], graphs), result[1]
         return self._add_branches(x, result, graphs)
@@ -112,5 +115,5 @@ class MAGNABlock(reference.MAGNABlock, Traceable):
         x = x + drop(self.dropout, linear(self.lin_out, diffused, internal=True))
         if self.lin_ff1 is None or self.lin_ff2 is None:
             return x
-        hidden = linear(self.lin_ff1, self.norm_ff(x, *graphs), internal=True).relu()
+        hidden = linear(self.lin_ff1, normalise(self.norm_ff, x, *graphs), internal=True).relu()
         return x + drop(self.dropout, linear(self.lin_ff2, hidden, internal=True))

@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.fx import Proxy
 from torch_geometric.nn.resolver import normalization_resolver
 
+from pyg_magna.nn.conv.fused import per_sample
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import project
 
@@ -38,6 +39,13 @@ def linear(lin: torch.nn.Module, x: Tensor, *, internal: bool = False) -> Tensor
 
 def drop(module: torch.nn.Dropout, x: Tensor) -> Tensor:
     return module(x) if isinstance(x, Proxy) else dropout(x, module.p, module.training)
+
+
+def normalise(norm: torch.nn.Module, x: Tensor, *graphs: object) -> Tensor:
+    """A norm that looks across nodes sees one sample of ``[B, N, F]`` at a time."""
+    if isinstance(x, Proxy) or isinstance(norm, torch.nn.LayerNorm | torch.nn.Identity):
+        return norm(x, *graphs)
+    return per_sample(lambda sample: norm(sample, *graphs), x)
 
 
 def build_norm(norm: Norm, channels: int, kwargs: dict[str, Any] | None) -> torch.nn.Module:

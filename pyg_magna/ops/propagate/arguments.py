@@ -49,6 +49,7 @@ class Arguments(NamedTuple):
     graph: Graph
     seeds: Tensor | None  # Of dropout: one per hop for the weights, then one for the features.
     needs_backward: bool
+    needs_states: bool  # Only the weights' gradient reads the states between the hops.
 
     @property
     def hops(self) -> int:
@@ -106,7 +107,9 @@ def checked(arguments: Arguments) -> Arguments:
             for name, x in zip(Operands._fields, operands, strict=True)
         ]
     )
-    return Arguments(packed, settings, graph, arguments.seeds, arguments.needs_backward)
+    return Arguments(
+        packed, settings, graph, arguments.seeds, arguments.needs_backward, arguments.needs_states
+    )
 
 
 def packed_as(name: str, x: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:

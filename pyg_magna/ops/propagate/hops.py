@@ -40,7 +40,7 @@ def run_hops(
     shape = arguments.graph.num_targets, value.size(1)
     out = kernels.empty(shape, settings.dtype, value)
     buffers = [out]
-    if hops > 1 and arguments.needs_backward:
+    if hops > 1 and arguments.needs_states:
         states = kernels.scratch((hops - 1, *shape), settings.dtype, value)
         buffers = [*states.unbind(), out]
     elif hops > 1:
@@ -84,7 +84,9 @@ def run_hops_backward(
         if grad_weights is not None:
             grad_weights.zero_()
 
-    inputs = [_start(kernels, arguments), *(() if states is None else states.unbind())]
+    inputs = [value] * hops  # Without the weights' gradient, they are never read.
+    if grad_weights is not None:
+        inputs = [_start(kernels, arguments), *(() if states is None else states.unbind())]
     spare, grad_gains = None, []
     for hop in reversed(range(hops)):
         owns_grad = hop < hops - 1  # The last hop's is autograd's, and must stay as it is.

@@ -35,7 +35,7 @@ def _forward_fake(arguments: Arguments) -> Result:
     slots, by_source, states = (arguments.graph.num_slots, settings.heads), None, None
     if trains or settings.weights_only:
         by_source = value.new_empty(slots, dtype=compute_dtype(settings.dtype))
-    if trains and arguments.hops > 1:
+    if arguments.needs_states and arguments.hops > 1:
         states = value.new_empty((arguments.hops - 1, *nodes), dtype=settings.dtype)
     out = value.new_empty(slots if settings.weights_only else nodes, dtype=settings.dtype)
     return Result(out, by_source, states)
@@ -104,7 +104,9 @@ def _backward_fake(given: _BackwardArguments) -> Operands:
 
 def _differentiate(arguments: Arguments, result: Result, needs: Sequence[bool]) -> Gradients:
     grad, by_source, states = result
-    if by_source is None or not arguments.needs_backward:
+    names = list(compress(Operands._fields, needs))
+    saved = arguments.needs_states if "edge_score" in names else arguments.needs_backward
+    if by_source is None or not saved:
         raise RuntimeError("This layer was traced without gradients; trace it again with them")
 
     def reference(*operands: Tensor) -> Tensor:
@@ -112,8 +114,9 @@ def _differentiate(arguments: Arguments, result: Result, needs: Sequence[bool]) 
 
     if torch.is_grad_enabled():
         return differentiable_gradients(reference, arguments.operands, grad)
-    names = " ".join(compress(Operands._fields, needs))
-    return _backward_operator(_BackwardArguments(grad, by_source, states, arguments, needs=names))
+    return _backward_operator(
+        _BackwardArguments(grad, by_source, states, arguments, needs=" ".join(names))
+    )
 
 
 _backward_operator = Operator("propagate_backward", run=_backward, fake=_backward_fake)
