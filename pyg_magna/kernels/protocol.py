@@ -139,8 +139,9 @@ class Kernels(Protocol):
         step: Step = SUM,
         mask: Mask = KEEP_ALL,
         pair: PairMessage = UNCHANGED,
+        bias: Tensor | None = None,
     ) -> None:
-        """One ``step``, with ``mask`` on the weights. Without ``weights`` each is 1."""
+        """One ``step``, plus ``bias``, with ``mask`` on the weights. Without ``weights`` each is 1."""
 
     def hop_backward(
         self,

@@ -82,9 +82,10 @@ def _forward(arguments: _Arguments) -> Tensor:
     # All heads read the same features, so each is a pass of one head over the edges as sources.
     rows_of_edges, features = index.incoming._replace(neighbour=index.edge), features.contiguous()
     if weights is not None:
-        by_target = weights.index_select(0, index.edge).T.contiguous()
+        by_target = kernels.scratch(weights.shape, weights.dtype, weights)
+        kernels.move_rows(x=weights.contiguous(), x_row=index.edge, out=by_target)
         sums = kernels.scratch((out.size(1), out.size(0), out.size(2)), out.dtype, out)
-        for head, head_sums in zip(by_target, sums, strict=True):
+        for head, head_sums in zip(by_target.T.contiguous(), sums, strict=True):
             kernels.hop(
                 rows=rows_of_edges,
                 slot=index.slot,
@@ -106,12 +107,8 @@ def _forward(arguments: _Arguments) -> Tensor:
             negative_slope=0.0,
             out=head_dots.unsqueeze(1),
         )
-    kernels.move_rows(
-        x=dots.T.contiguous(),
-        x_row=torch.arange(len(out), dtype=torch.int32, device=out.device),
-        out=out,
-        out_row=index.edge,
-    )
+    by_target, position = dots.T.contiguous(), torch.arange(len(out), device=out.device).int()
+    kernels.move_rows(x=by_target, x_row=position, out=out, out_row=index.edge)
     return out
 
 

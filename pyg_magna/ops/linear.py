@@ -28,7 +28,8 @@ def _kernel() -> ModuleType:
 
 def _pays(x: Tensor, rows: int, *widths: int) -> bool:
     return (
-        rows >= _LEAST_ROWS
+        type(rows) is int  # Comparing a traced size would fix it.
+        and rows >= _LEAST_ROWS
         and rows * max(widths[0] * widths[1], _ROW_PRODUCTS) >= _LEAST_PRODUCTS
         and max(widths) > 1
         and x.is_cpu
@@ -59,9 +60,9 @@ def linears(
         return [out.unflatten(0, x.shape[:2]) for out in outs]
     tensors = x, *weights
     if (
-        _compat.are_ordinary((*tensors, *biases))
+        _pays(x, x.size(0), *weights[0].shape)
+        and _compat.are_ordinary((*tensors, *biases))
         and as_in_forward("products", lambda: not _is_watched(tensors))
-        and _pays(x, x.size(0), *weights[0].shape)
     ):
         return _apply(internal, *tensors, *biases)
     return [F.linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)]

@@ -60,6 +60,8 @@ def _hop(
     step: Step,
     mask: Mask,
     pair: PairMessage,
+    bias: Pointer,
+    adds_bias: bool,
 ) -> None:
     tile, heads, stride = span.tile, span.heads, span.heads * span.channels
     source, last = rows.neighbour, rows.ptr[rows.size] - 1
@@ -88,6 +90,8 @@ def _hop(
                 total *= step.carry * mask.scale
                 if step.restart != 0:
                     total += _restarted(tile, step, value, at, column)
+                if adds_bias:
+                    total += load(tile, bias, column)
                 store(out, at, total)
 
 
@@ -102,6 +106,7 @@ def hop(
     step: Step = SUM,
     mask: Mask = KEEP_ALL,
     pair: PairMessage = UNCHANGED,
+    bias: Tensor | None = None,
 ) -> None:
     heads, width = 1 if weights is None else weights.size(1), out.size(1)
     for span in spans(compute_dtype(out.dtype), heads, width // heads):
@@ -119,6 +124,9 @@ def hop(
             step=step,
             mask=mask,
             pair=pair,
+            # A flag and any tensor, since None would compile a second variant for the last hop.
+            bias=out if bias is None else bias,
+            adds_bias=bias is not None,
         )
 
 

@@ -83,6 +83,7 @@ def _hop(
     seeds: tl.tensor,
     seed_row: tl.int32,
     threshold: tl.int32,
+    bias: tl.tensor,
     pair_own: tl.tensor,
     negative_slope: tl.float64,
     count: tl.int32,
@@ -147,6 +148,8 @@ def _hop(
         if gain is not None:
             share = share * tl.load(gain + column, inside, 0).to(FLOAT)
         result += tl.load(value + at, whole, 0).to(FLOAT) * share
+    if bias is not None:
+        result += tl.load(bias + column, inside, 0).to(FLOAT)
     tl.store(out + at, result, whole)
 
 
@@ -161,6 +164,7 @@ def hop(
     step: Step = SUM,
     mask: Mask = KEEP_ALL,
     pair: PairMessage = UNCHANGED,
+    bias: Tensor | None = None,
 ) -> None:
     heads, width = 1 if weights is None else weights.size(1), out.size(1)
     _hop(
@@ -180,6 +184,7 @@ def hop(
         seeds=mask.seeds,
         seed_row=mask.row,
         threshold=mask.threshold,
+        bias=bias,
         pair_own=pair.own,
         negative_slope=pair.negative_slope,
         KIND=pair.kind,

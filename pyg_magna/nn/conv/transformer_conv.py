@@ -17,7 +17,7 @@ from pyg_magna.nn.reference._magna_utils import to_edge_list
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.edge_products import dot_with_targets, sum_into_targets
 from pyg_magna.ops.library import replaced
-from pyg_magna.ops.projection import project, project_together
+from pyg_magna.ops.projection import multiply, project, project_together
 from pyg_magna.ops.propagate import Operands, Settings, edge_softmax, propagate
 
 if TYPE_CHECKING:
@@ -165,11 +165,10 @@ class TransformerConv(Fused, torch_geometric.nn.TransformerConv, fuses=True):
         with torch.autocast(nodes.value.device.type, enabled=False):
             if attr is not None:
                 assert nodes.query is not None
-                attr, weight = attr.to(wide), self._by_head(self.lin_edge.weight.T.to(wide))
-                query = torch.einsum(
-                    "...hc,dhc->...hd", self._by_head(nodes.query.to(wide)), weight * scale
-                )
-                operands = replaced(operands, edge_score=dot_with_targets(attr, query, graph))
+                attr, weight = attr.to(wide), self._edge_weight_by_head(wide)
+                query = multiply(nodes.query.to(wide), weight.T * scale, internal=True)
+                score = dot_with_targets(attr, query.unflatten(-1, (self.heads, -1)), graph)
+                operands = replaced(operands, edge_score=score)
             alpha = edge_softmax(
                 graph,
                 operands,
@@ -177,11 +176,17 @@ class TransformerConv(Fused, torch_geometric.nn.TransformerConv, fuses=True):
             )
             dropped = dropout(alpha, p, self.training)
             hop = Settings(heads=self.heads, dtype=dtype, softmax=False, projected=True)
-            out = self._by_head(propagate(graph, Operands(nodes.value, edge_score=dropped), hop))
+            out = propagate(graph, Operands(nodes.value, edge_score=dropped), hop)
             if attr is not None:
-                sums = sum_into_targets(attr, dropped.to(wide), graph)
-                out = (out + torch.einsum("...hd,dhc->...hc", sums, weight)).to(dtype)
-        return out, alpha
+                sums = sum_into_targets(attr, dropped.to(wide), graph).flatten(-2)
+                out = (out + multiply(sums, weight, internal=True)).to(dtype)
+        return self._by_head(out), alpha
+
+    def _edge_weight_by_head(self, dtype: torch.dtype) -> Tensor:
+        """``[H * C, H * D]``, a block per head. One such product is quicker than H narrow ones."""
+        weight = self.lin_edge.weight.to(dtype).view(self.heads, self.out_channels, 1, -1)
+        own_head = torch.eye(self.heads, dtype=dtype, device=weight.device)[:, None, :, None]
+        return (weight * own_head).flatten(2).flatten(0, 1)
 
     def _attend_reference(
         self, edges: Edges, nodes: Operands, dtype: torch.dtype, return_weights: bool

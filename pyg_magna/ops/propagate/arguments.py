@@ -79,8 +79,16 @@ def checked(arguments: Arguments) -> Arguments:
     """With contiguous operands. Kernels trust their shapes, and a parameter or a saved tensor may
     have been replaced by any tensor."""
     operands, settings, graph = arguments.operands, arguments.settings, arguments.graph
+    if settings.pair and (operands.att_src is None or operands.att_dst is not None):
+        raise ValueError("A pair score takes its one vector as 'att_src'")
+    if graph.num_sources != graph.num_targets and (
+        list(settings.gains[1:]) != [0]
+        or operands.learned_gains is not None
+        or ((operands.att_dst is not None or settings.pair) and operands.query is None)
+    ):
+        raise ValueError("Between two node sets there is one hop, and the targets need a 'query'")
     heads, device = settings.heads, graph.data.device
-    channels = operands.value.size(1) // heads
+    channels = operands.value.shape[1] // heads
     width, slots = heads * channels, graph.num_slots
     shapes = {
         "value": (graph.num_sources, width),
@@ -93,23 +101,12 @@ def checked(arguments: Arguments) -> Arguments:
         "log_weight": (slots,),
         "bias": (width,),
     }
-    if settings.pair and (operands.att_src is None or operands.att_dst is not None):
-        raise ValueError("A pair score takes its one vector as 'att_src'")
-    if graph.num_sources != graph.num_targets and (
-        list(settings.gains[1:]) != [0]
-        or operands.learned_gains is not None
-        or ((operands.att_dst is not None or settings.pair) and operands.query is None)
-    ):
-        raise ValueError("Between two node sets there is one hop, and the targets need a 'query'")
-    packed = Operands._make(
-        [
-            None if x is None else packed_as(name, x, shapes[name], device)
-            for name, x in zip(Operands._fields, operands, strict=True)
-        ]
-    )
-    return Arguments(
-        packed, settings, graph, arguments.seeds, arguments.needs_backward, arguments.needs_states
-    )
+    for name, x in zip(Operands._fields, operands, strict=True):
+        if x is not None and not (
+            x.shape == shapes[name] and x.device == device and x.is_contiguous()
+        ):
+            operands = operands._replace(**{name: packed_as(name, x, shapes[name], device)})
+    return arguments if operands is arguments.operands else arguments._replace(operands=operands)
 
 
 def packed_as(name: str, x: Tensor, shape: tuple[int, ...], device: torch.device) -> Tensor:

@@ -31,11 +31,12 @@ def _step(arguments: Arguments, hop: int) -> Step:
 def run_hops(
     kernels: Kernels, arguments: Arguments, index: Index, by_target: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """``Z_K``, and the states ``Z_1`` to ``Z_(K-1)`` if backward needs them."""
+    """``Z_K`` plus the bias, and the states ``Z_1`` to ``Z_(K-1)`` if backward needs them."""
     value, settings, hops = arguments.operands.value, arguments.settings, arguments.hops
-    state, states = _start(kernels, arguments), None
+    state, states, bias = _start(kernels, arguments), None, arguments.operands.bias
     if hops == 0:
-        return (state * settings.gains[0]).to(settings.dtype), None
+        out = (state * settings.gains[0]).to(settings.dtype)
+        return out if bias is None else out.add_(bias), None
 
     shape = arguments.graph.num_targets, value.size(1)
     out = kernels.empty(shape, settings.dtype, value)
@@ -55,10 +56,13 @@ def run_hops(
             out=buffer,
             step=_step(arguments, hop),
             mask=arguments.weight_mask(hop),
+            bias=bias if hop == hops - 1 and settings.hop_dropout == 0 else None,
         )
         if settings.hop_dropout > 0:
             kernels.drop(x=buffer, out=buffer, mask=arguments.feature_mask(hop))
         state = buffer
+    if bias is not None and settings.hop_dropout > 0:
+        out += bias
     return out, states
 
 

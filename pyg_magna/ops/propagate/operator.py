@@ -24,8 +24,6 @@ def _forward(arguments: Arguments) -> Result:
         out = weights.returned_weights(kernels, arguments, index, by_source)
         return Result(out, by_source, states=None)
     out, states = run_hops(kernels, arguments, index, by_target)
-    if arguments.operands.bias is not None:
-        out += arguments.operands.bias
     return Result(out, by_source, states)
 
 
@@ -68,7 +66,9 @@ def _backward(given: _BackwardArguments) -> Operands:
         grad_value = torch.zeros_like(value, dtype=by_source.dtype)
     else:
         if settings.softmax or "edge_score" in needs:
-            grad_weights = weights.slot_buffer(kernels, arguments, index)
+            grad_weights = weights.slot_buffer(
+                kernels, arguments, index, padded="edge_score" in needs
+            )
         grad_value, grad_gains = run_hops_backward(
             kernels,
             arguments,

@@ -7,7 +7,7 @@ channels is needed in either direction.
 from torch import Tensor
 
 from pyg_magna.graph import Index, Rows
-from pyg_magna.kernels.pair_terms import PAIR_TERMS
+from pyg_magna.kernels.pair_terms import PAIR_TERMS, PRODUCT
 from pyg_magna.kernels.precision import cast_to
 from pyg_magna.kernels.protocol import Kernels, PairMessage
 from pyg_magna.ops.propagate.arguments import Arguments, Operands
@@ -63,13 +63,15 @@ def score_pairs_backward(
 
     by_target = kernels.scratch(by_source.shape, by_source.dtype, by_source)
     kernels.move_rows(x=by_source, x_row=index.slot, out=by_target)
-    grads, shares = {}, []
+    grads: dict[str, Tensor] = {}
+    shares: list[Tensor] = []
     for name, rows, weights, own, other in (
         ("key", index.outgoing, by_source, key, query),
         ("query", index.incoming, by_target, query, key),
     ):
         sums = sum_terms(rows, weights, own, other, derivative=True)
-        shares.append(kernels.column_dots(own, sums))
+        same = term.kind == PRODUCT and shares  # A product's two shares are equal.
+        shares.append(shares[0] if same else kernels.column_dots(own, sums))
         if getattr(arguments.operands, name) is None:
             grad_value.addcmul_(sums, att.view(-1))
         else:

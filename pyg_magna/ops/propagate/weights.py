@@ -10,11 +10,13 @@ from pyg_magna.ops.propagate.arguments import Arguments
 from pyg_magna.ops.propagate.pair_scores import score_pairs, score_pairs_backward
 
 
-def slot_buffer(kernels: Kernels, arguments: Arguments, index: Index) -> Tensor:
-    """One number per slot and head, zero in the slots that no kernel visits."""
+def slot_buffer(
+    kernels: Kernels, arguments: Arguments, index: Index, padded: bool = True
+) -> Tensor:
+    """One number per slot and head. If ``padded``, it is zero in the slots that are not live."""
     settings, slots = arguments.settings, arguments.graph.num_slots
     out = kernels.scratch((slots, settings.heads), compute_dtype(settings.dtype), index.slot)
-    if index.num_live < slots:
+    if padded and index.num_live < slots:
         out[index.num_live :].zero_()
     return out
 
@@ -43,7 +45,7 @@ def attention_weights(
 ) -> tuple[Tensor, Tensor | None]:
     """The weights by target for the hops, and by source if backward or the caller needs them."""
     operands, settings = arguments.operands, arguments.settings
-    by_target, by_source = slot_buffer(kernels, arguments, index), None
+    by_target, by_source = slot_buffer(kernels, arguments, index, padded=False), None
     if arguments.needs_backward or settings.weights_only:
         by_source = slot_buffer(kernels, arguments, index)
 
@@ -63,7 +65,7 @@ def attention_weights(
         node_scores.update(zip(readers, outs, strict=True))
     pair_scores = None
     if settings.pair:
-        pair_scores = slot_buffer(kernels, arguments, index)
+        pair_scores = slot_buffer(kernels, arguments, index, padded=False)
         score_pairs(kernels, arguments, index, out=pair_scores)
 
     scores = Scores(

@@ -28,7 +28,7 @@ _madvise = ctypes.CDLL(None).madvise if hasattr(mmap, "MADV_HUGEPAGE") else None
 
 
 def empty(shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
-    out = like.new_empty(shape, dtype=dtype)
+    out = like.new_empty(size=shape, dtype=dtype)
     if out.nbytes >= _HUGE_PAGE and _madvise is not None:
         start = out.data_ptr() + -out.data_ptr() % _HUGE_PAGE
         size = (out.data_ptr() + out.nbytes - start) // _HUGE_PAGE * _HUGE_PAGE
@@ -53,11 +53,11 @@ class Pool:
         self.next_sweep = 0.0
 
     def take(self, shape: Sequence[int], dtype: torch.dtype, like: Tensor) -> Tensor:
-        size, now = math.prod(shape) * dtype.itemsize, time.monotonic()
-        if now > self.next_sweep:
-            self._forget_idle(now)
-        if size < _LEAST_POOLED:
-            return like.new_empty(shape, dtype=dtype)
+        if self.buffers and time.monotonic() > self.next_sweep:
+            self._forget_idle(time.monotonic())
+        if (size := math.prod(shape) * dtype.itemsize) < _LEAST_POOLED:
+            return like.new_empty(size=shape, dtype=dtype)
+        now = time.monotonic()
         # The latest first, which is the likeliest to be in the processor's cache.
         for key in reversed(list(self.buffers)):
             if buffer := self._claim(key, least=size, most=size * _SLACK):
