@@ -12,7 +12,7 @@ import pytest
 import torch
 import torch._inductor.config
 
-from benchmarks import bandwidth, graphs, harness, peers, report, speed
+from benchmarks import bandwidth, drop_ins, graphs, harness, peers, report, speed
 
 
 def fill_compile_cache(case, root):
@@ -32,7 +32,18 @@ def main():
     options = ["-W", "ignore", "-p", "no:cacheprovider"]
     workers = str(min(8, max(1, (os.cpu_count() or 1) // 2)))
     tests = subprocess.Popen(
-        [sys.executable, "-m", "pytest", *options, "-n", workers, "-k", "cuda and not 31"],
+        [
+            sys.executable,
+            "-m",
+            "pytest",
+            *options,
+            "-m",
+            "",
+            "-n",
+            workers,
+            "-k",
+            "cuda and not 31",
+        ],
         env=os.environ | {"OMP_NUM_THREADS": "1"},
     )
     small = [case for case in speed.CASES["cuda"] + speed.FAMILY if "60M" not in case.graph]
@@ -47,6 +58,7 @@ def main():
 
     torch.cuda.empty_cache()
     speed.run(args, "cuda")
+    drop_ins.run(args, "cuda")
     bandwidth.run(args, "cuda")
     tables = "\n\n".join(report.TABLES[name](args.out) for name in report.TABLES if "cuda" in name)
     (args.out / "gpu.md").write_text(tables + "\n")

@@ -128,7 +128,7 @@ def csr(conv, edge_index, nodes, edge_type=None):
     return forward
 
 
-def _dgl_graph(edge_index, nodes):
+def dgl_graph(edge_index, nodes):
     import dgl
 
     graph = dgl.graph(tuple(edge_index.int()), num_nodes=nodes)
@@ -140,7 +140,7 @@ def dgl(conv, edge_index, nodes, edge_type=None):
     from dgl import ops
 
     edge_index, kinds = looped(conv, edge_index, nodes, edge_type)
-    graph, (K, alpha) = _dgl_graph(edge_index, nodes), recurrence(conv)
+    graph, (K, alpha) = dgl_graph(edge_index, nodes), recurrence(conv)
 
     def forward(x):
         value, as_source, as_target = node_terms(conv, x)
@@ -160,7 +160,7 @@ def dgl_pairs(conv, edge_index, nodes):
     """GATv2 and AGNN from the operations of DGL's own layers."""
     from dgl import ops
 
-    graph = _dgl_graph(looped(conv, edge_index, nodes, None)[0], nodes)
+    graph = dgl_graph(looped(conv, edge_index, nodes, None)[0], nodes)
 
     def forward(x):
         if isinstance(conv, AGNNConv):

@@ -19,6 +19,7 @@ TABLES = {
         name: getattr(speed, name)
         for name in ("relations", "options", "startup", "sweep", "scaling", "recipes", "commands")
     },
+    **{name: getattr(speed, name) for name in ("drop_ins", "batches", "models")},
     **{name: getattr(accuracy, name) for name in ("nodes", "ablations", "graphs")},
     "sampling": partial(accuracy.runs, "sampling", ["accuracy"]),
     "triples": partial(accuracy.runs, "triples", ["mrr", "hits@1", "hits@3", "hits@10", "mr"]),

@@ -76,6 +76,39 @@ def family(device, folder):
     )
 
 
+def drop_ins(folder):
+    names, rows = [OURS, "PyG", "PyG compiled", "CSR", "DGL"], []
+    for row in read(folder, "drop_ins_cpu")["rows"]:
+        ms = medians(row)
+        gains = [f"{peer / ms[OURS]:.1f}x" for peer in (ms["PyG"], best_peer(ms))]
+        rows.append(
+            [row["layer"], row["shape"], *(number(ms[k]) if k in ms else "" for k in names), *gains]
+        )
+    return table(["Layer", "Heads x channels", *names, "Gain on PyG", "On fastest peer"], rows)
+
+
+def _before_and_after(rows, key, header, before):
+    return table(
+        [*header, "Gain"],
+        [
+            [row[key], number(ms[before]), number(ms[OURS]), f"{ms[before] / ms[OURS]:.1f}x"]
+            for row, ms in zip(rows, map(medians, rows), strict=True)
+        ],
+    )
+
+
+def batches(folder):
+    rows = read(folder, "drop_ins_cpu")["batches"]
+    return _before_and_after(
+        rows, "layer", ["Layer", "A loop over the samples", "One call"], "loop"
+    )
+
+
+def models(folder):
+    rows = read(folder, "models_cpu")["rows"]
+    return _before_and_after(rows, "model", ["Model", "PyG", "After `accelerate`"], "PyG")
+
+
 def sweep(folder):
     groups, rows = {}, []
     for row in read(folder, "sweep_cpu")["rows"]:

@@ -141,7 +141,7 @@ class Kernels(Protocol):
         pair: PairMessage = UNCHANGED,
         bias: Tensor | None = None,
     ) -> None:
-        """One ``step``, plus ``bias``, with ``mask`` on the weights. Without ``weights`` each is 1."""
+        """One ``step`` plus ``bias``, with ``mask`` on the ``weights``, which default to 1."""
 
     def hop_backward(
         self,

@@ -11,20 +11,22 @@ import pytest
 from tests.support import run_python
 
 pytest.importorskip("triton")
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.extended]
 
 
-def test_interpreted_kernels_match_the_oracle():
-    files = [
-        "nn/test_magna_oracle.py",
-        "nn/test_gat_conv.py",
-        "ops/test_propagate.py",
-        "nn/test_transformer_conv.py",
-        "nn/test_appnp.py",
-    ]
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["nn/test_magna_oracle.py"],
+        ["nn/test_gat_conv.py", "nn/test_transformer_conv.py", "nn/test_appnp.py"],
+        ["ops/test_propagate.py"],
+    ],
+    ids=lambda files: files[0],
+)
+def test_interpreted_kernels_match_the_oracle(files):
     printed = run_python(
         "import sys, pytest; sys.exit(pytest.main(sys.argv[1:]))",
-        *["-x", "-k", "not cuda and not reference", *(f"tests/{file}" for file in files)],
+        *["-k", "not cuda and not reference", *(f"tests/{file}" for file in files)],
         env=os.environ | {"TRITON_INTERPRET": "1"},
         timeout=1800,
     )

@@ -48,7 +48,8 @@ def test_the_stack_of_the_results(build, device, path):
     inputs = further_inputs(conv, edges)
     out = conv(x, edges, **inputs)
     assert out.is_contiguous()
-    expected = torch.stack([conv(sample, edges, **inputs) for sample in x])
+    with backend("reference"):
+        expected = torch.stack([conv(sample, edges, **inputs) for sample in x])
     assert_same_function(out, expected, leaves(conv, x=x, attr=inputs.get("edge_attr")))
 
 
@@ -56,7 +57,8 @@ def test_the_stack_of_the_results(build, device, path):
 def test_two_node_sets(name, path):
     conv, edges = randomise(LAYERS[name]()).double(), awkward_graph(12, 7)
     x, inputs = (features(3, 12, 4), features(3, 7, 4)), further_inputs(conv, edges)
-    expected = torch.stack([conv(pair, edges, **inputs) for pair in zip(*x, strict=True)])
+    with backend("reference"):
+        expected = torch.stack([conv(pair, edges, **inputs) for pair in zip(*x, strict=True)])
     assert_close(conv(x, edges, **inputs), expected)
     with pytest.raises(ValueError, match="as many samples"):
         conv((x[0], x[1][:2]), edges, **inputs)
@@ -67,7 +69,8 @@ def test_attention_has_a_row_per_sample(name, path):
     conv, x, edges = randomise(LAYERS[name]()).double(), features(3, 12, 4), awkward_graph()
     inputs = further_inputs(conv, edges) | {"return_attention_weights": True}
     out, (listed, alpha) = conv(x, edges, **inputs)
-    single, (expected, weights) = conv(x[1], edges, **inputs)
+    with backend("reference"):
+        single, (expected, weights) = conv(x[1], edges, **inputs)
     assert torch.equal(listed, expected)
     assert_close(out[1], single)
     assert_close(alpha[1], weights)

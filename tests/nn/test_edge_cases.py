@@ -171,7 +171,7 @@ def test_empty_inputs_give_every_parameter_a_gradient(nodes, loops, options, dev
         ("edge_index", lambda e: e.tolist()),
         ("edge_index", lambda e: e.to("meta")),
         ("x", lambda x: x[:, :3]),
-        ("x", lambda x: x[None]),
+        ("x", lambda x: x[None, None]),
         ("x", lambda x: x.long()),
         ("x", lambda x: x.to("meta")),
         ("edge_attr", lambda a: a[1:]),

@@ -115,7 +115,11 @@ COMPILED = {
 
 @pytest.mark.parametrize("name", COMPILED)
 @pytest.mark.parametrize(
-    "compiler", ["aot_eager", pytest.param("inductor", marks=[pytest.mark.slow, needs_compiler])]
+    "compiler",
+    [
+        "aot_eager",
+        pytest.param("inductor", marks=[pytest.mark.slow, pytest.mark.extended, needs_compiler]),
+    ],
 )
 def test_compile_once_without_breaks(name, compiler, device):
     torch.compiler.reset()

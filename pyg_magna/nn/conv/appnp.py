@@ -52,7 +52,8 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
 
     def _slot_weights(self, x: Tensor, adj: Adj, weight: OptTensor) -> Tensor:
         """The entries of the matrix that each hop multiplies by."""
-        weights = widen(edge_weights(adj, weight, x))
+        weights = edge_weights(adj, weight, x)
+        weights = widen(weights.to(torch.promote_types(weights.dtype, x.dtype)))
         if not self.normalize:
             return weights
         edges = to_edge_list(adj)
