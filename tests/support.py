@@ -11,7 +11,8 @@ import torch
 ROOT = Path(__file__).parent.parent
 # Half precision is compared with fp64 on the same rounded inputs, so only a few roundings differ.
 HALVES = {dtype: 1.5 * torch.finfo(dtype).eps for dtype in (torch.float16, torch.bfloat16)}
-if os.environ.get("TRITON_INTERPRET") == "1":  # It truncates to bf16, where a GPU rounds.
+INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1"
+if INTERPRETED:  # Triton's interpreter truncates to bf16, where a GPU rounds.
     HALVES[torch.bfloat16] *= 2
 TOLERANCES = {torch.float64: 1e-10, torch.float32: 2e-5} | HALVES
 

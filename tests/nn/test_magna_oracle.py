@@ -7,6 +7,7 @@ from pyg_magna import backend
 from pyg_magna.nn import MAGNAConv, RMAGNAConv
 from tests import oracle
 from tests.support import (
+    INTERPRETED,
     assert_close,
     assert_same_function,
     awkward_graph,
@@ -106,6 +107,7 @@ def test_half_precision(dtype, score, theta, device, path):
     check(conv, features(12, 4, device=device, dtype=dtype), awkward_graph(device=device))
 
 
+@pytest.mark.skipif(INTERPRETED, reason="runs no kernel, and the interpreter's bound is wider")
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 @pytest.mark.parametrize("wrong", ["output", "gradient"])
 def test_the_half_precision_bound_catches_a_small_error(dtype, wrong):
