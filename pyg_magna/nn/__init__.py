@@ -9,6 +9,7 @@ from pyg_magna.nn.conv.magna_conv import MAGNAConv
 from pyg_magna.nn.conv.rmagna_conv import RMAGNAConv
 from pyg_magna.nn.conv.transformer_conv import TransformerConv
 from pyg_magna.nn.models.gam import GAM
+from pyg_magna.nn.models.gated_magna import GatedMAGNA
 from pyg_magna.nn.models.magna import MAGNA
 from pyg_magna.nn.models.magna_block import MAGNABlock
 
@@ -19,6 +20,7 @@ __all__ = [
     "AGNNConv",
     "GATConv",
     "GATv2Conv",
+    "GatedMAGNA",
     "MAGNABlock",
     "MAGNAConv",
     "RMAGNAConv",

@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch_geometric.utils import to_torch_csr_tensor, to_undirected
 
-from pyg_magna.nn.models.gated_magna import GatedMAGNA
+from pyg_magna.nn import MAGNA, GatedMAGNA
 from tests.support import assert_close
 
 EDGES = to_undirected(torch.tensor([[0, 0, 0, 1, 4, 5], [1, 2, 3, 2, 5, 6]]))
@@ -34,9 +34,9 @@ def test_sparse_inputs_and_a_part_of_the_graph_give_the_same_rows():
 
 
 @pytest.mark.parametrize("degree", [False, True])
-def test_only_the_degree_tells_nodes_with_equal_features_apart(degree):
-    model, _ = trained_once(degree=degree)
-    out = model(torch.ones(8, 5), EDGES)
+@pytest.mark.parametrize("kind", [GatedMAGNA, MAGNA])
+def test_only_the_degree_tells_nodes_with_equal_features_apart(kind, degree):
+    out = kind(5, 8, 2, 3, degree=degree).eval()(torch.ones(8, 5), EDGES)
     assert torch.allclose(out[0], out[3], atol=1e-5) != degree
 
 

@@ -178,7 +178,7 @@ class OneHop(NeighborLoader):
     "options",
     [
         {},
-        {"K": 0},
+        {"K": 0, "degree": True},
         {"theta": "gate", "concat": False, "residual": True, "jk": "cat", "norm": "graph_norm"},
         {"edge_dim": 2, "top_k": 2, "add_self_loops": False},
         {"num_relations": 3},

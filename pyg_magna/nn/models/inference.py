@@ -16,6 +16,7 @@ from tqdm import tqdm
 
 from pyg_magna.nn.conv.magna_conv import MAGNAConv
 from pyg_magna.nn.conv.rmagna_conv import RMAGNAConv
+from pyg_magna.nn.models.count_encoder import in_degree
 from pyg_magna.nn.models.magna_block import MAGNABlock
 from pyg_magna.nn.reference._magna_utils import to_edge_list
 from pyg_magna.ops import diffuse
@@ -60,7 +61,10 @@ def infer(
 
     cached = list(_batches(loader, first, device)) if cache else None
     outputs: list[Tensor] = []
-    x = by_rows(model._embed, loader.data.x)
+    data, degrees = loader.data, []
+    if model.degree_encoder is not None:
+        degrees = [in_degree(data.x, data.adj_t if "adj_t" in data else data.edge_index)]
+    x = by_rows(model._embed, data.x, *degrees)
     for layer, block in enumerate(model.blocks):
         conv, normed = block.conv, by_rows(block.norm_conv, x)
         batches = _batches(loader, conv, device) if cached is None else cached

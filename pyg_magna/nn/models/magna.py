@@ -12,6 +12,7 @@ from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import trim_to_layer
 
 from pyg_magna.graph import num_edges
+from pyg_magna.nn.models.count_encoder import CountEncoder, in_degree
 from pyg_magna.nn.models.inference import infer
 from pyg_magna.nn.models.magna_block import MAGNABlock
 from pyg_magna.nn.models.parts import Norm, build_norm, drop, linear, normalise, upgrade_dropout
@@ -52,7 +53,10 @@ class MAGNA(torch.nn.Module):
         act_kwargs (dict, optional): Arguments of the activation. (default: :obj:`None`)
         norm_kwargs (dict, optional): Arguments of the norm. (default: :obj:`None`)
         v2 (bool, optional): Short for :obj:`score="gatv2"`. (default: :obj:`False`)
-        **kwargs (optional): Additional arguments of :class:`MAGNABlock`.
+        degree (bool, optional): Whether each node's standardised log-degree is an input. A softmax
+            hides the number of neighbours. Not for ``to_hetero``. (default: :obj:`False`)
+        **kwargs (optional): Additional arguments of :class:`MAGNABlock`. :obj:`residual=True`
+            gives a node a path of its own beside its neighbours'.
     """
 
     supports_edge_weight = True
@@ -74,6 +78,7 @@ class MAGNA(torch.nn.Module):
         act_kwargs: dict[str, Any] | None = None,
         norm_kwargs: dict[str, Any] | None = None,
         v2: bool = False,
+        degree: bool = False,
         **kwargs: Any,
     ) -> None:
         super().__init__()
@@ -97,6 +102,7 @@ class MAGNA(torch.nn.Module):
         self.out_channels = hidden_channels if out_channels is None else out_channels
 
         self.lin_in = Linear(in_channels, hidden_channels)
+        self.degree_encoder = CountEncoder(hidden_channels) if degree else None
         self.act = activation_resolver(
             torch.nn.Identity() if act is None else act, **act_kwargs or {}
         )
@@ -121,6 +127,8 @@ class MAGNA(torch.nn.Module):
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
         upgrade_dropout(self)
+        if not hasattr(self, "degree_encoder"):  # Pickled by 0.3.0.
+            self.degree_encoder = None
 
     @property
     def receptive_field(self) -> int:
@@ -154,13 +162,16 @@ class MAGNA(torch.nn.Module):
         counts = num_sampled_nodes_per_hop, num_sampled_edges_per_hop
         if isinstance(x, Proxy):  # Under `to_hetero`, which can neither trim nor pass keywords on.
             counts, kwargs = (None, None), {}
+            if self.degree_encoder is not None:
+                raise ValueError("'to_hetero' cannot convert a model with 'degree'")
         trims = counts[0] is not None or counts[1] is not None
         if trims:
             if x.dim() != 2:
                 raise ValueError("Trimming needs 'x' of shape [N, F]: omit the sampled counts")
             self._check_trimming(*counts, kwargs)
 
-        x, outputs = self._embed(x), []
+        degrees = None if self.degree_encoder is None else in_degree(x, edge_index)
+        x, outputs = self._embed(x, degrees), []
         for layer, block in enumerate(self.blocks):
             if trims and layer > 0:
                 for hop in range((layer - 1) * block.conv.K, layer * block.conv.K):
@@ -178,8 +189,11 @@ class MAGNA(torch.nn.Module):
             outputs = [out[: x.size(0)] for out in outputs]
         return self._read_out(outputs, batch, batch_size)
 
-    def _embed(self, x: Tensor) -> Tensor:
-        return drop(self.dropout, self.act(linear(self.lin_in, x)))
+    def _embed(self, x: Tensor, degrees: OptTensor = None) -> Tensor:
+        x = linear(self.lin_in, x)
+        if self.degree_encoder is not None:
+            x = x + self.degree_encoder(degrees)
+        return drop(self.dropout, self.act(x))
 
     def _read_out(
         self, outputs: list[Tensor], batch: OptTensor = None, batch_size: int | None = None

@@ -10,8 +10,7 @@ from torch_geometric.nn import Linear
 from torch_geometric.utils import degree
 
 from pyg_magna.graph import endpoints
-from pyg_magna.nn import MAGNA, AGNNConv, GATConv, MAGNABlock, MAGNAConv
-from pyg_magna.nn.models.gated_magna import GatedMAGNA
+from pyg_magna.nn import MAGNA, AGNNConv, GATConv, GatedMAGNA, MAGNABlock, MAGNAConv
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import multiply, project
 from pyg_magna.tasks.nodes.features import scale_rows
