@@ -74,7 +74,7 @@ class Task(ABC):
         return best
 
     def majority(self) -> Metrics | None:
-        """The test metrics of always predicting the commonest training class, if there is one."""
+        """The test metrics of always predicting the commonest class, if the task has classes."""
         return None
 
     @property

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks import train, tune
@@ -41,6 +42,14 @@ def test_the_default_races_on_any_form_of_node_data(make):
     assert list(result["recipes"][0]["val"]) == list(result["settings"]["recipes"])
     name = next(iter(result["test"]))
     assert result["test"][name]["mean"] > result["majority"][name] + 0.3
+
+
+@pytest.mark.skipif(not (WITH_PYG_LIB or WITH_TORCH_SPARSE), reason="needs a sampler")
+def test_the_default_races_on_sampled_neighbourhoods():
+    settings = {"epochs": 8, "num_neighbors": [3, 3], "batch_size": 16}
+    for labels in False, True:
+        result = train(communities(), settings=settings | {"options.use_labels": labels}).result
+        assert result["test"]["accuracy"]["mean"] > 0.8
 
 
 def test_a_race_that_is_stopped_at_every_checkpoint_ends_with_the_same_bits(tmp_path, monkeypatch):

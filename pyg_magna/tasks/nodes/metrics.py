@@ -75,8 +75,8 @@ def balanced_metric(*, train: Tensor, val: Tensor, classes: int) -> str:
     return metric
 
 
-def majority_logits(train: Tensor, *, classes: int) -> Tensor:
+def majority_logits(y: Tensor, *, classes: int) -> Tensor:
     """One row that predicts the commonest class, or each label that most nodes have."""
-    if train.dim() == 2:
-        return train.float().mean(0) - 0.5
-    return train.long().bincount(minlength=classes).float()
+    if y.dim() == 2:
+        return y.float().mean(0) - 0.5
+    return y.long().bincount(minlength=classes).float()

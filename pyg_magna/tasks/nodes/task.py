@@ -88,7 +88,9 @@ class Nodes(Task):
         return self.evaluate(model, "val") | best
 
     def majority(self) -> Metrics:
-        y, row = self.y["test"], majority_logits(self.y["train"], classes=self.sizes["classes"])
+        # Training nodes alone would not do: Planetoid's, for one, hold 20 of each class.
+        known = torch.cat([self.y["train"], self.y["val"]])
+        y, row = self.y["test"], majority_logits(known, classes=self.sizes["classes"])
         return {name: METRICS[name](row.expand(len(y), -1), y) for name in self.reported("test")}
 
     @abstractmethod
