@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from benchmarks.harness import RESULTS
-from benchmarks.tables import accuracy, speed
+from benchmarks.tables import accuracy, speed, unseen
 
 TABLES = {
     **{
@@ -20,7 +20,11 @@ TABLES = {
         for name in ("relations", "options", "startup", "sweep", "scaling", "recipes", "commands")
     },
     **{name: getattr(speed, name) for name in ("drop_ins", "batches", "models")},
-    **{name: getattr(accuracy, name) for name in ("nodes", "ablations", "graphs")},
+    **{
+        name: getattr(accuracy, name)
+        for name in ("nodes", "ablations", "paper_size", "paper_ablations", "graphs")
+    },
+    **{name: getattr(unseen, name) for name in ("default", "further", "default_ablations", "swap")},
     "sampling": partial(accuracy.runs, "sampling", ["accuracy"]),
     "triples": partial(accuracy.runs, "triples", ["mrr", "hits@1", "hits@3", "hits@10", "mr"]),
 }

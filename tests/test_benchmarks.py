@@ -5,9 +5,13 @@ import json
 import pytest
 import torch
 
-from benchmarks import accuracy, graphs, harness, peers
+from benchmarks import accuracy, baselines, graphs, harness, peers, unseen
 from pyg_magna.nn import GATConv, MAGNAConv, RMAGNAConv
+from pyg_magna.tasks.nodes.task import MaskedNodes
+from pyg_magna.tasks.settings.presets import load_settings
+from pyg_magna.tasks.setup import set_up
 from pyg_magna.tasks.training.format_1 import own_settings
+from tests.tasks.samples import communities
 
 
 @pytest.mark.parametrize("peer", [peers.pyg, peers.csr])
@@ -52,3 +56,28 @@ def test_stored_results_are_those_of_todays_presets(row):
         row.task.stored_settings(own_settings(stored["settings"], row.task.kind)) == row.resolved()
     )
     assert len(stored["seeds"]) == row.seeds * stored["folds"]
+
+
+@pytest.mark.parametrize("row", list(unseen.rows()), ids=lambda row: row.name)
+def test_stored_results_on_plain_data_are_those_of_todays_default(row):
+    results = harness.RESULTS / "unseen"
+    stored, arguments = (
+        json.loads((results / f"{row.name}.json").read_text()),
+        row.arguments(results),
+    )
+    with baselines.available():
+        settings = load_settings(
+            MaskedNodes, preset=arguments.get("preset"), changes=arguments.get("settings")
+        )
+    assert MaskedNodes.stored_settings(stored["settings"]) == settings
+    assert len(stored["runs"]) == row.runs
+
+
+@pytest.mark.parametrize("gat", [False, True])
+def test_the_gat_ablation_replaces_every_layer_of_every_recipe(gat):
+    with baselines.available(gat=gat):
+        for recipe in set_up(communities()).recipes().values():
+            layers = {
+                type(each) for each in recipe.task(torch.device("cpu")).build_model().modules()
+            }
+            assert layers & {GATConv, MAGNAConv} == {GATConv if gat else MAGNAConv}

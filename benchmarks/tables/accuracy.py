@@ -1,7 +1,11 @@
 """The tables of docs/accuracy.md."""
 
 import json
+import statistics
 
+from benchmarks.accuracy import PAPER_SIZE_OPTIONS
+from benchmarks.baselines import ABLATIONS
+from benchmarks.node_data import PLANETOID
 from benchmarks.tables.cells import number, read, table
 
 DATASETS = {
@@ -11,10 +15,9 @@ DATASETS = {
     "ppi": "PPI (98.7% of the nodes)",
 }
 MODELS = {
-    "magna": "MAGNA, our best preset",
-    "magna-paper": "MAGNA, the paper's blocks, supervised only",
+    "magna": "MAGNA, our preset",
+    "magna-paper": "MAGNA, small blocks of the paper's kind",
     "gat": "GAT, the paper's recipe",
-    "gat-extras": "GAT with our preset's extras",
     "gat-uniform": "GAT with uniform attention",
     "agnn": "AGNN",
     "gcn": "GCN",
@@ -29,19 +32,19 @@ PUBLISHED = {
     "agnn": {"cora": 83.1, "citeseer": 71.7, "pubmed": 79.9},
 }
 PUBLISHED["magna-paper"] = PUBLISHED["magna"]
-ABLATIONS = {
+ABLATION_TITLES = "One hop", "Uniform attention", "GAT's layer"  # In the order of ABLATIONS.
+PAPER_ABLATIONS = {
     "": ("Nothing changed", 85.4),
     "no-diffusion": ("No diffusion", 83.0),
     "no-layernorm": ("No LayerNorm", 83.8),
     "no-feed-forward": ("No feed-forward", 84.9),
     "uniform-attention": ("Uniform attention", ""),
-    "no-consistency": ("No consistency loss", ""),
 }
 
 
 def score(run, split="test"):
-    """The mean and deviation, in percent, of a run's one metric."""
-    (values,) = run[split].values()
+    """The mean and deviation, in percent, of a run's first metric."""
+    values = next(iter(run[split].values()))
     return 100 * values["mean"], 100 * values["std"]
 
 
@@ -50,8 +53,14 @@ def _percent(run, split="test"):
     return f"{mean:.1f}" + f" ± {deviation:.1f}" * (len(run["seeds"]) > 1)
 
 
+def spread(scores):
+    """The mean and deviation of several scores, in percent."""
+    return f"{100 * statistics.fmean(scores):.1f} ± {100 * statistics.stdev(scores):.1f}"
+
+
 def _minutes(run):
-    return f"{run['seconds']['mean'] / 60:.2f}" + " (GPU)" * (run["device"] != "cpu")
+    seconds = run.get("cpu_seconds", run["seconds"]["mean"])
+    return f"{seconds / 60:.2f}" + " (GPU)" * (run["device"] != "cpu")
 
 
 def _stored(folder, name):
@@ -76,15 +85,32 @@ def nodes(folder):
 
 def ablations(folder):
     rows = []
-    for variant, (title, published) in ABLATIONS.items():
-        runs = [
-            _stored(folder / "ablations", f"cora-{model}-{variant}")
-            if variant
-            else read(folder / "nodes", f"cora-{model}")
-            for model in ("magna", "magna-paper")
-        ]
-        rows.append([title, *(_percent(run) if run else "" for run in runs), published])
-    return table(["Cora, test accuracy", "`cora-magna`", "`cora-magna-paper`", "Published"], rows)
+    for name in PLANETOID:
+        runs = [read(folder / "ablations", f"{name}-magna-{variant}") for variant in ABLATIONS]
+        whole = read(folder / "nodes", f"{name}-magna")["test"]["accuracy"]["runs"]
+        same_seeds = whole[: len(runs[0]["seeds"])]
+        rows.append([DATASETS[name], spread(same_seeds), *map(_percent, runs)])
+    return table(["Test accuracy", "Preset", *ABLATION_TITLES], rows)
+
+
+def paper_size(folder):
+    rows = []
+    for path in sorted((folder / "paper").glob("*.json")):
+        run = read(path.parent, path.stem)
+        settings = run["settings"]
+        values = [settings["options"][name] for name in PAPER_SIZE_OPTIONS]
+        values += [f"{settings[name]:g}" for name in ("lr", "weight_decay")]
+        rows.append([*values, *run["best_epochs"], _percent(run, "val"), _percent(run)])
+    names = [f"`{name}`" for name in (*PAPER_SIZE_OPTIONS, "lr", "weight_decay")]
+    return table([*names, "Best epoch", "Validation", "Test"], rows)
+
+
+def paper_ablations(folder):
+    rows = []
+    for variant, (title, published) in PAPER_ABLATIONS.items():
+        group, suffix = ("ablations", f"-{variant}") if variant else ("nodes", "")
+        rows.append([title, _percent(read(folder / group, f"cora-magna-paper{suffix}")), published])
+    return table(["Cora, test accuracy", "`cora-magna-paper`", "Published, at full size"], rows)
 
 
 def graphs(folder):
