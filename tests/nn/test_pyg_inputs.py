@@ -5,6 +5,7 @@ import torch
 from torch_geometric import EdgeIndex
 from torch_geometric.data import Batch, Data
 from torch_geometric.loader import GraphSAINTRandomWalkSampler, NeighborLoader
+from torch_geometric.transforms import AddRemainingSelfLoops
 from torch_geometric.typing import WITH_TORCH_SPARSE, SparseTensor
 from torch_geometric.utils import coalesce, to_edge_index
 
@@ -139,9 +140,9 @@ def sparse_data():
 def test_sampled_batches(pair, sampler):
     ours, theirs = twins(pair)
     if sampler == "saint":
-        loader = GraphSAINTRandomWalkSampler(
-            sparse_data(), 20, walk_length=2, num_steps=4, log=False
-        )
+        # torch_sparse's random walk reads out of bounds at a last node that has no edge.
+        data = AddRemainingSelfLoops()(sparse_data())
+        loader = GraphSAINTRandomWalkSampler(data, 20, walk_length=2, num_steps=4, log=False)
     else:
         loader = NeighborLoader(sparse_data(), [3, 3], batch_size=50)
     for batch in loader:
