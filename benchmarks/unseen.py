@@ -15,7 +15,7 @@ from pyg_magna.tasks.settings.changes import merged
 from pyg_magna.tasks.settings.presets import load_settings
 
 MAIN = *HETEROPHILOUS, *PLANETOID
-FURTHER = "cora-60", "citeseer-60", "twitch-mature", "twitch-partner"
+FURTHER = "cora-60", "citeseer-60", "pubmed-60", "twitch-mature", "twitch-partner"
 WITH_LABELS = "minesweeper", "chameleon"  # Where a recipe that takes labels wins.
 
 

@@ -17,6 +17,7 @@ TITLES = {
     "pubmed": "PubMed",
     "cora-60": "Cora",
     "citeseer-60": "CiteSeer",
+    "pubmed-60": "PubMed",
     "twitch-mature": "Twitch, `mature` (AUC)",
     "twitch-partner": "Twitch, `partner` (AUC)",
 }
