@@ -2,7 +2,7 @@
 
 import torch
 from torch import Tensor
-from torch_geometric.typing import Adj, Size
+from torch_geometric.typing import Adj, OptTensor, Size
 
 from pyg_magna.graph import Graph, Loops
 from pyg_magna.nn.conv.edge_inputs import read_edge_attr, slot_features
@@ -82,11 +82,12 @@ class GATDropIn(DropIn):
             attr = listed.take(slot_features(attr, edges, self.fill_value)).to(attr.dtype)
         shape = self.heads, self.out_channels
 
-        def by_head(source: Tensor, target: Tensor | None) -> Pair:
+        # Here and below, torch 2.8 could not compile an annotation with `|`.
+        def by_head(source: Tensor, target: OptTensor) -> Pair:
             target = None if target is None else widen(target).unflatten(1, shape)
             return widen(source).unflatten(1, shape), target
 
-        def gather(source: Tensor, target: Tensor | None, alpha: Tensor) -> Tensor:
+        def gather(source: Tensor, target: OptTensor, alpha: Tensor) -> Tensor:
             edge_index, x, size = self._pair_inputs(listed, by_head(source, target))
             out = self._pass_messages(listed, edge_index=edge_index, x=x, alpha=alpha, size=size)
             return out[: edges.num_targets] if isinstance(x, Tensor) else out

@@ -43,7 +43,7 @@ def drop(module: torch.nn.Dropout, x: Tensor) -> Tensor:
 
 def normalise(norm: torch.nn.Module, x: Tensor, *graphs: object) -> Tensor:
     """A norm that looks across nodes sees one sample of ``[B, N, F]`` at a time."""
-    if isinstance(x, Proxy) or isinstance(norm, torch.nn.LayerNorm | torch.nn.Identity):
+    if isinstance(x, Proxy) or isinstance(norm, (torch.nn.LayerNorm, torch.nn.Identity)):
         return norm(x, *graphs)
     return per_sample(lambda sample: norm(sample, *graphs), x)
 

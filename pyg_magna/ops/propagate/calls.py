@@ -6,6 +6,7 @@ Here the value, key and query may also be ``[B, nodes, H * C]``, and the edge sc
 
 import torch
 from torch import Tensor
+from torch_geometric.typing import OptTensor
 
 from pyg_magna.graph import Graph
 from pyg_magna.kernels.masks import draw_seeds
@@ -89,10 +90,10 @@ def _run(operands: Operands, settings: Settings, graph: Graph, seeds: Tensor | N
 def _folded(operands: Operands, samples: int) -> Operands:
     """With the samples as further heads."""
 
-    def per_node(x: Tensor | None) -> Tensor | None:
+    def per_node(x: OptTensor) -> OptTensor:
         return None if x is None else fold(x)
 
-    def shared(x: Tensor | None, dim: int = 1) -> Tensor | None:
+    def shared(x: OptTensor, dim: int = 1) -> OptTensor:
         return None if x is None else repeat_heads(x, samples, dim)
 
     score = operands.edge_score
