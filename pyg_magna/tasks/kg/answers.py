@@ -25,9 +25,13 @@ class Answers:
     def _key(self, queries: Tensor) -> Tensor:
         return queries[:, 0] * self.num_relations + queries[:, 1]
 
-    def find(self, queries: Tensor) -> Tensor:
-        """The numbers of queries that are known to be present."""
-        return torch.searchsorted(self.keys, self._key(queries))
+    def to(self, queries: Tensor) -> tuple[Tensor, Tensor]:
+        """Per answer to ``queries``, its query's position and its triple. Some may have none."""
+        keys = self._key(queries)
+        numbers = torch.searchsorted(self.keys, keys).clamp(max=len(self.keys) - 1)
+        (answered,) = (self.keys[numbers] == keys).nonzero(as_tuple=True)
+        row, triple, _ = self.of(numbers[answered])
+        return answered[row], triple
 
     def of(self, numbers: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Per answer, its query's position in ``numbers`` and its triple; and the counts."""

@@ -1,6 +1,7 @@
 """A DistMult decoder, alone or on a MAGNA encoder."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Protocol
 
 import torch
 from torch import Tensor
@@ -11,9 +12,33 @@ from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import project
 from pyg_magna.tasks.settings.options import Model
 
+Scorer = Callable[[Tensor], Tensor]
+
+
+class CompletionModel(Protocol):
+    """All that ranking and predicting ask of a model.
+
+    ``triples`` are the facts to reason over, both ways, on the model's device. A model that has a
+    vector per entity may also offer ``embed(triples)``.
+    """
+
+    inductive: bool  # Whether it holds no parameter per entity, and so answers on new entities.
+
+    def scorer(self, triples: Tensor, num_entities: int) -> Scorer:
+        """Do the work that depends only on the graph.
+
+        The result maps queries ``[Q, 2]`` of head and relation to finite scores
+        ``[Q, num_entities]``, which its caller may overwrite.
+        """
+
+    def queries_at_once(self, triples: Tensor, num_entities: int) -> int:
+        """How many queries to give the scorer together."""
+
 
 class DistMult(torch.nn.Module):
     """Scores ``(h, r, t)`` as ``sum(h * r * t)``. ``num_relations`` includes the inverses."""
+
+    inductive = False
 
     def __init__(
         self,
@@ -49,6 +74,20 @@ class DistMult(torch.nn.Module):
         """The vectors of the queries and of all entities."""
         entities = self.encode(edge_index, edge_type, edge_mask)
         return self.ask(entities, queries), dropout(entities, self.entity_dropout, self.training)
+
+    def embed(self, triples: Tensor) -> Tensor:
+        """The vectors of all entities."""
+        return self.encode(*encoder_graph(triples), edge_mask=None)
+
+    def scorer(self, triples: Tensor, num_entities: int) -> Scorer:
+        entities, loopless = self.embed(triples), loopless_relations(triples, len(self.relation))
+        return lambda queries: score_entities(
+            self.ask(entities, queries), entities, queries, loopless
+        )
+
+    def queries_at_once(self, triples: Tensor, num_entities: int) -> int:
+        """On the CPU, malloc reuses a buffer of up to 32 MB."""
+        return max(1, (1 << (27 if triples.is_cuda else 22)) // num_entities)
 
 
 class MAGNADistMult(DistMult):

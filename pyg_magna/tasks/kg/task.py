@@ -9,27 +9,16 @@ import torch
 from torch import Tensor
 from torch_geometric.utils import cumsum
 
-from pyg_magna.errors import UsageError
-from pyg_magna.tasks.base import Metrics, Task
+from pyg_magna.tasks.base import SPLITS, Metrics, Task
 from pyg_magna.tasks.data.fingerprint import fingerprint
 from pyg_magna.tasks.data.triples import KnowledgeGraph
-from pyg_magna.tasks.kg.answers import Answers, both_ways, filtered_ranks, rank_metrics
+from pyg_magna.tasks.kg.answers import Answers
+from pyg_magna.tasks.kg.facts import Facts, checked_splits, is_among
 from pyg_magna.tasks.kg.loss import smoothed_loss
-from pyg_magna.tasks.kg.models import (
-    MODELS,
-    DistMult,
-    encoder_graph,
-    loopless_relations,
-    score_entities,
-)
+from pyg_magna.tasks.kg.models import MODELS, CompletionModel, encoder_graph, loopless_relations
 from pyg_magna.tasks.kg.settings import CompletionSettings
 
 _LEAST_BATCHES = 16  # A batch's answers are hidden, so on a small graph it must stay small.
-
-
-def queries_at_once(entities: Tensor) -> int:
-    """How many queries to rank together. On the CPU, malloc reuses a buffer of up to 32 MB."""
-    return max(1, (1 << (27 if entities.is_cuda else 22)) // len(entities))
 
 
 def model_args(entities: list[str], relations: list[str]) -> dict[str, int]:
@@ -55,33 +44,28 @@ class Completion(Task):
         super().__init__(data, settings=settings, device=device)
         self.data = data
         entities, relations = len(data.entities), len(data.relations)
-        splits = {"train": data.train, "val": data.val, "test": data.test}
-        for name, rows in splits.items():
-            if rows.dtype != torch.long or rows.dim() != 2 or rows.size(1) != 3 or len(rows) == 0:
-                raise UsageError(f"'{name}' must be an int64 tensor of shape [triples, 3]")
-            if rows.min() < 0 or rows[:, ::2].max() >= entities or rows[:, 1].max() >= relations:
-                raise UsageError(f"'{name}' has a number that names no entity or relation")
-
-        # A repeated triple would stay visible when its twin is hidden.
-        self.facts = data.train.cpu().unique(dim=0)
-        self.triples = both_ways(self.facts, relations)
+        splits = checked_splits(data, required=SPLITS)
+        self.facts = Facts(splits, num_entities=entities, num_relations=relations)
+        self.triples = self.facts.triples
         self.answers = Answers(self.triples, 2 * relations)
         self.edge_index, self.edge_type = encoder_graph(self.triples.to(device))
         self.loopless = loopless_relations(self.triples, 2 * relations)
-        self.held_out = {name: both_ways(splits[name].cpu(), relations) for name in ("val", "test")}
-        self.all_triples = torch.cat([self.triples, *self.held_out.values()])
-        self.all_answers = Answers(self.all_triples, 2 * relations)
 
         self.model_args = model_args(data.entities, data.relations)
-        self.sizes = {"entities": entities, "relations": relations}
-        self.sizes |= {name: len(rows) for name, rows in splits.items()}
-        for name in self.held_out:
-            unseen = ~torch.isin(splits[name].cpu()[:, ::2], self.facts[:, ::2])
+        train, held_out = self.facts.train, self.facts.held_out
+        self.sizes = {"entities": entities, "relations": relations, "train": len(train)}
+        self.sizes |= {name: len(rows) for name, rows in held_out.items()}
+        for name, rows in held_out.items():
+            unseen = ~torch.isin(rows[:, ::2], train[:, ::2])
             self.sizes[f"{name}_with_unseen_entity"] = int(unseen.any(1).sum())
+        self.sizes["unseen_relations"] = relations - len(train[:, 1].unique())
+        for name, rows in held_out.items():
+            self.sizes[f"{name}_removed_from_train"] = int(is_among(rows, splits["train"]).sum())
         names = torch.tensor(
             list(ascii([data.entities, data.relations]).encode()), dtype=torch.uint8
         )
-        self.fingerprint = fingerprint(names, *splits.values())
+        # Of the triples that are trained on: a run that learnt held-out facts must not resume.
+        self.fingerprint = fingerprint(names, train, *held_out.values())
 
     @classmethod
     def accepts(cls, data: object) -> bool:
@@ -98,8 +82,8 @@ class Completion(Task):
     def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, Tensor]:
         row, triple, counts = self.answers.of(batch)
         asked = self._choose_asked(row, counts)
-        visible = torch.ones(2, len(self.facts), dtype=torch.bool)
-        visible[:, triple[asked] % len(self.facts)] = False  # The triple and its inverse.
+        visible = torch.ones(2, len(self.facts.distinct), dtype=torch.bool)
+        visible[:, triple[asked] % visible.size(1)] = False  # The triple and its inverse.
 
         queries, position = self.answers.queries[batch[share]], torch.full_like(batch, -1)
         position[share] = torch.arange(len(queries))
@@ -133,19 +117,11 @@ class Completion(Task):
         asked[cumsum(counts)[:-1] + torch.randint(2**31, counts.shape) % counts] = True
         return asked
 
-    @torch.no_grad()
     def evaluate(self, model: torch.nn.Module, split: str) -> Metrics:
-        model = cast(DistMult, model)
-        entities, ranks = model.encode(self.edge_index, self.edge_type, edge_mask=None), []
-        loopless = self.loopless.to(self.device)
-        for triples in self.held_out[split].split(queries_at_once(entities)):
-            row, known, _ = self.all_answers.of(self.all_answers.find(triples))
-            known_pairs = row.to(self.device), self.all_triples[known, 2].to(self.device)
-            triples = triples.to(self.device)
-            scores = score_entities(model.ask(entities, triples), entities, triples, loopless)
-            ranks.append(filtered_ranks(scores, triples[:, 2], known_pairs).cpu())
-        return rank_metrics(torch.cat(ranks))
+        return self.facts.evaluate(cast(CompletionModel, model), split, device=self.device)
 
     def checkpoint_extras(self) -> dict[str, object]:
         names = {"entities": list(self.data.entities), "relations": list(self.data.relations)}
-        return {**names, "triples": self.facts}
+        # torch.save stores all of a view's base.
+        held_out = {f"{name}_triples": rows.clone() for name, rows in self.facts.held_out.items()}
+        return {**names, "triples": self.facts.distinct, **held_out}

@@ -1,6 +1,9 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 
+from pyg_magna.errors import UsageError
 from pyg_magna.tasks import KnowledgeGraph, predict, read_triples, train
 from pyg_magna.tasks.kg import loss
 from pyg_magna.tasks.kg import task as completion
@@ -19,11 +22,13 @@ def task_for(data, **settings):
     return make_task(data, options={"channels": 16}, **settings)
 
 
-def evaluate_table(task, table, monkeypatch):
+def evaluate_table(task, table):
     """Test metrics when ``table[head, relation]`` holds the scores."""
-    monkeypatch.setattr(completion, "score_entities", lambda _, __, q, ___: table[q[:, 0], q[:, 1]])
-    monkeypatch.setattr(completion, "queries_at_once", lambda _: 7)
-    return task.evaluate(task.build_model().eval(), "test")
+    model = SimpleNamespace(
+        scorer=lambda *_: lambda queries: table[queries[:, 0], queries[:, 1]],
+        queries_at_once=lambda *_: 7,
+    )
+    return task.evaluate(model, "test")
 
 
 def test_ranks_are_filtered_and_average_ties(device):
@@ -43,14 +48,14 @@ def test_scores_must_be_finite(bad):
         )
 
 
-def test_a_constant_scorer_is_at_chance(towns, monkeypatch):
+def test_a_constant_scorer_is_at_chance(towns):
     true = {tuple(row) for rows in towns[2:] for row in rows.tolist()}
     rivals = [
         sum(other not in true for other in others)
         for h, r, t in towns.test.tolist()
         for others in ([(h, r, e) for e in range(36)], [(e, r, t) for e in range(36)])
     ]
-    found = evaluate_table(task_for(towns), torch.zeros(36, 4, 36), monkeypatch)
+    found = evaluate_table(task_for(towns), torch.zeros(36, 4, 36))
     assert found["mr"] == pytest.approx(1 + sum(rivals) / len(rivals) / 2) and found["hits@1"] == 0
 
 
@@ -75,7 +80,7 @@ def test_the_evaluator_agrees_with_pykeen(towns, monkeypatch, tmp_path):
     theirs = RankBasedEvaluator().evaluate(
         model, towns.test, 8, additional_filter_triples=[towns.train, towns.val], use_tqdm=False
     )
-    for name, value in evaluate_table(task_for(towns), table, monkeypatch).items():
+    for name, value in evaluate_table(task_for(towns), table).items():
         assert value == pytest.approx(theirs.get_metric(f"both.realistic.{name}"), rel=1e-5), name
 
 
@@ -129,7 +134,23 @@ def test_triples_with_unseen_entities_are_counted_and_kept():
     rows = [torch.tensor(x) for x in ([[0, 0, 1]], [[1, 0, 0], [2, 0, 0]], [[3, 0, 2], [0, 0, 3]])]
     task = task_for(KnowledgeGraph(list("abcd"), ["r"], *rows))
     assert (task.sizes["val_with_unseen_entity"], task.sizes["test_with_unseen_entity"]) == (1, 2)
-    assert len(task.held_out["test"]) == 4
+    assert task.sizes["test"] == 2
+
+
+def test_held_out_facts_are_counted_and_never_trained_on(towns):
+    leaky = towns._replace(train=torch.cat([towns.test[:3], towns.train, towns.val[:2]]))
+    task, clean = task_for(leaky), task_for(towns)
+    assert torch.equal(task.triples, clean.triples)
+    assert torch.equal(task.edge_index, clean.edge_index)
+    assert task.sizes == clean.sizes | {"val_removed_from_train": 2, "test_removed_from_train": 3}
+    with pytest.raises(UsageError, match="every training triple is also"):
+        task_for(towns._replace(train=towns.test))
+
+
+def test_relations_that_training_never_saw_are_counted(towns):
+    test = torch.cat([towns.test, torch.tensor([[0, 2, 1], [1, 2, 2]])])
+    wider = towns._replace(relations=[*towns.relations, "likes"], test=test)
+    assert [task_for(each).sizes["unseen_relations"] for each in (towns, wider)] == [0, 1]
 
 
 @pytest.mark.parametrize("model", ["magna", "distmult"])
