@@ -1,16 +1,16 @@
-"""Completing a triple by name, from a run's folder."""
+"""Completing triples by name, with a stored run."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from pyg_magna.errors import UsageError
-from pyg_magna.tasks.kg.answers import both_ways
-from pyg_magna.tasks.kg.models import encoder_graph, loopless_relations, score_entities
-from pyg_magna.tasks.kg.task import Completion, model_args
-from pyg_magna.tasks.names import unknown
-from pyg_magna.tasks.training.restore import best_checkpoint, restore_model
+from pyg_magna.tasks.data.text import write_csv
+from pyg_magna.tasks.data.triples_queries import read_queries
+from pyg_magna.tasks.kg.stored import NewData, StoredRun, checkpoint_of, graph_for, stored_model
 
 
 class Prediction(NamedTuple):
@@ -21,24 +21,54 @@ class Prediction(NamedTuple):
     score: float
     """The model's score. Higher is likelier."""
     known: bool
-    """Whether the triple is among the training triples."""
+    """Whether the triple is a training, validation or test fact."""
 
 
-def _number(kind: str, name: str, names: list[str]) -> int:
-    if name not in names:
-        raise unknown(kind, name, names)
-    return names.index(name)
+class Predictor:
+    """A stored model on one graph."""
+
+    def __init__(self, run: StoredRun, data: NewData) -> None:
+        stored = checkpoint_of(run)
+        self.model = stored_model(stored)
+        self.graph = graph_for(stored, data, inductive=self.model.inductive)
+        self._known = [self.graph.facts]
+        if data is not None and not self.model.inductive:  # What it has learnt is not new either.
+            self._known.append(graph_for(stored, None, inductive=False).facts)
+
+    def query(self, *, head: str | None, relation: str, tail: str | None) -> list[int]:
+        """The numbers of the given entity and of the relation, or for heads of its inverse."""
+        relations = self.graph.relations
+        inverse = len(relations.names) if head is None else 0
+        entity = self.graph.entities.number(str(tail if head is None else head))
+        return [entity, relations.number(relation) + inverse]
+
+    @torch.no_grad()
+    def answers(self, queries: Tensor, *, top: int, new: bool) -> Iterator[list[Prediction]]:
+        """The best answers to each of ``queries [Q, 2]``."""
+        names = self.graph.entities.names
+        graph = self.graph.facts.triples, len(names)
+        score = self.model.scorer(*graph)
+        for part in queries.split(self.model.queries_at_once(*graph)):
+            scores = score(part)
+            known = torch.zeros_like(scores, dtype=torch.bool)
+            for facts in self._known:
+                known[facts.known_answers(part)] = True
+            for row, is_known in zip(scores, known, strict=True):
+                order = row.argsort(descending=True, stable=True)
+                best = (order[~is_known[order]] if new else order)[:top]
+                found = best.tolist(), row[best].tolist(), is_known[best].tolist()
+                yield [Prediction(names[k], *rest) for k, *rest in zip(*found, strict=True)]
 
 
-@torch.no_grad()
 def predict(
-    run: str | Path,
+    run: StoredRun,
     *,
     relation: str,
     head: str | None = None,
     tail: str | None = None,
     top: int = 10,
     new: bool = False,
+    data: NewData = None,
 ) -> list[Prediction]:
     """Complete a triple by name, with the seed of a stored run that validated best.
 
@@ -48,7 +78,9 @@ def predict(
         head: Rank the tails for this entity. Give either this or ``tail``.
         tail: Rank the heads for this entity.
         top: How many answers to return.
-        new: Leave out the answers that the training triples already give.
+        new: Leave out the answers that a training, validation or test fact already gives.
+        data: Facts to reason over instead of the run's own: a file, a folder with ``train.txt``,
+            or a :class:`KnowledgeGraph`. Only an inductive model takes new entities.
 
     Returns:
         The answers, best first.
@@ -58,23 +90,70 @@ def predict(
     """
     if (head is None) == (tail is None):
         raise UsageError("give either 'head' or 'tail'")
-    stored = best_checkpoint(Path(run), kind=Completion.kind)
-    names, relations = stored.extras["entities"], stored.extras["relations"]
-    entity = _number("entity", str(tail if head is None else head), names)
-    kind = _number("relation", relation, relations) + (len(relations) if head is None else 0)
+    predictor = Predictor(run, data)
+    query = predictor.query(head=head, relation=relation, tail=tail)
+    [found] = predictor.answers(torch.tensor([query]), top=top, new=new)
+    return found
 
-    model = restore_model(stored, model_args(names, relations))
-    triples, query = (
-        both_ways(stored.extras["triples"], len(relations)),
-        torch.tensor([[entity, kind]]),
+
+def predict_file(
+    run: StoredRun,
+    queries: str | Path,
+    *,
+    out: str | Path,
+    top: int = 10,
+    new: bool = False,
+    data: NewData = None,
+) -> int:
+    """Answer a file of queries. ``run``, ``top``, ``new`` and ``data`` are as in :func:`predict`.
+
+    Args:
+        queries: A file in any form that :func:`read_triples` takes, in which each row leaves its
+            head or its tail blank, or has ``?`` there.
+        out: The CSV file to write. It has a row per answer: the query's ``head``, ``relation`` and
+            ``tail``, then ``rank``, ``prediction``, ``score`` and ``known``.
+
+    Returns:
+        The number of queries.
+
+    Raises:
+        ValueError: If a query is malformed or has an unknown name. Nothing is written then.
+    """
+    table = read_queries(Path(queries))
+    if Path(out).exists() and table.path.samefile(out):
+        raise UsageError(f"the answers would replace the queries in {out}; choose another file")
+    predictor, numbers = Predictor(run, data), []
+    for row in table.rows:
+        head, relation, tail = row.cells
+        try:
+            numbers.append(predictor.query(head=head or None, relation=relation, tail=tail or None))
+        except UsageError as error:
+            raise table.error(row, error) from None
+    answers = predictor.answers(torch.tensor(numbers), top=top, new=new)
+    write_answers(out, [row.cells for row in table.rows], answers)
+    return len(numbers)
+
+
+def write_answers(
+    out: str | Path, queries: list[list[str]], answers: Iterable[list[Prediction]]
+) -> None:
+    """Write a CSV row per answer. Each query is a head, a relation and a tail, with one blank."""
+    rows = (
+        [*query, rank, name, round(score, 6), known]
+        for query, found in zip(queries, answers, strict=True)
+        for rank, (name, score, known) in enumerate(found, 1)
     )
-    vector, entities = model(query, *encoder_graph(triples))
-    scores = score_entities(
-        vector, entities, query, loopless_relations(triples, 2 * len(relations))
-    )[0]
+    write_csv(out, ["head", "relation", "tail", "rank", "prediction", "score", "known"], rows)
 
-    known = set(triples[(triples[:, :2] == query).all(1), 2].tolist())
-    order = [
-        k for k in scores.argsort(descending=True, stable=True).tolist() if not (new and k in known)
-    ]
-    return [Prediction(names[k], float(scores[k]), k in known) for k in order[:top]]
+
+@torch.no_grad()
+def embed(run: StoredRun, *, data: NewData = None) -> tuple[list[str], Tensor]:
+    """The entities' names and their vectors. ``run`` and ``data`` are as in :func:`predict`."""
+    predictor = Predictor(run, data)
+    if not hasattr(predictor.model, "embed"):
+        raise UsageError(
+            "this model scores each query over the graph, and has no vector per entity; for "
+            "vectors, train with --model magna"
+        )
+    graph = predictor.graph
+    return graph.entities.names, predictor.model.embed(graph.facts.triples).detach()

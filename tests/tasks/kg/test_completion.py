@@ -142,6 +142,7 @@ def test_held_out_facts_are_counted_and_never_trained_on(towns):
     task, clean = task_for(leaky), task_for(towns)
     assert torch.equal(task.triples, clean.triples)
     assert torch.equal(task.edge_index, clean.edge_index)
+    assert task.fingerprint == clean.fingerprint
     assert task.sizes == clean.sizes | {"val_removed_from_train": 2, "test_removed_from_train": 3}
     with pytest.raises(UsageError, match="every training triple is also"):
         task_for(towns._replace(train=towns.test))

@@ -1,0 +1,64 @@
+"""The part of ``pyg-magna predict`` that only a run on a knowledge graph takes."""
+
+import argparse
+import io
+import sys
+
+from pyg_magna.cli.arguments import positive
+from pyg_magna.errors import UsageError
+
+_TOP = 10
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """Add the queries. The command itself adds ``folder``, ``--data`` and ``--out``."""
+    group = parser.add_argument_group("for a knowledge graph")
+    given = group.add_mutually_exclusive_group()
+    given.add_argument("--head", help="list the best tails for this entity")
+    given.add_argument("--tail", help="list the best heads for this entity")
+    given.add_argument(
+        "--queries", metavar="FILE", help="triples with a blank or ? for head or tail; needs --out"
+    )
+    add = group.add_argument
+    add("--relation", help="the relation to complete, with --head or --tail")
+    add("--top", type=positive, help=f"how many answers a query gets (default: {_TOP})")
+    add("--new", action="store_true", help="leave out training, validation and test facts")
+
+
+def given(args: argparse.Namespace) -> list[str]:
+    """Those of these options that the user gave, so that a run of another task can refuse them."""
+    names = "head", "tail", "queries", "relation", "top", "new"
+    return [f"--{name}" for name in names if getattr(args, name) not in (None, False)]
+
+
+def predict(args: argparse.Namespace) -> None:
+    """Print the answers to one query, or write those to one or many into ``args.out``."""
+    from pyg_magna.tasks.data.text import printable
+    from pyg_magna.tasks.kg.predict import predict, predict_file, write_answers
+
+    options = {"top": args.top or _TOP, "new": args.new, "data": args.data}
+    if args.queries is not None:
+        if args.relation is not None:
+            raise UsageError("--relation goes with --head or --tail; each query names its own")
+        if args.out is None:
+            raise UsageError("--queries needs --out, the CSV file for the answers")
+        count = predict_file(args.folder, args.queries, out=args.out, **options)
+        lines = [
+            f"answered {count:,} {'query' if count == 1 else 'queries'}: {printable(args.out)}"
+        ]
+    elif args.relation is None or (args.head is None and args.tail is None):
+        raise UsageError("give --relation with --head or --tail, or a file of --queries")
+    else:
+        found = predict(
+            args.folder, head=args.head, relation=args.relation, tail=args.tail, **options
+        )
+        if args.out is not None:
+            write_answers(args.out, [[args.head or "", args.relation, args.tail or ""]], [found])
+        lines = [
+            f"{rank}\t{printable(name)}\t{score:.3f}\t{'known' if known else 'new'}"
+            for rank, (name, score, known) in enumerate(found, 1)
+        ]
+    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack a character.
+        sys.stdout.reconfigure(errors="backslashreplace")
+    for line in lines:
+        print(line)
