@@ -11,8 +11,9 @@ _BLANK = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\u2060\u
 
 
 def clean(name: str) -> str:
-    """``name`` with trimmed ends, in Unicode's composed form."""
-    return unicodedata.normalize("NFC", name.strip(_BLANK))
+    """``name`` trimmed, in Unicode's composed form, and with no-break spaces as spaces."""
+    # NFKC would also merge names that readers tell apart, such as x² and x2.
+    return unicodedata.normalize("NFC", name.strip(_BLANK)).replace("\u00a0", " ")
 
 
 class Numbering:

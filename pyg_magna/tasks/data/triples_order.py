@@ -10,7 +10,7 @@ from pyg_magna.tasks.data.triples_text import Table
 
 Order = tuple[int, int, int]  # The columns of head, relation and tail.
 
-ENOUGH_ROWS = 20  # With fewer, counts of names say little.
+ENOUGH_ROWS = 10  # With fewer, counts of names say little.
 _ORDERS: dict[int, Order] = {0: (1, 0, 2), 1: (0, 1, 2), 2: (0, 2, 1)}
 
 
@@ -19,7 +19,7 @@ def guess_order(table: Table, *, width: int) -> Order:
     names = [{cells[column] for _, cells in table.rows} for column in range(3)]
     numbered = all(name.isdecimal() for name in names[1])
     # Numbers overlap and repeat by chance, so they take more rows to tell anything.
-    enough = len(table.rows) >= (ENOUGH_ROWS if numbered else ENOUGH_ROWS // 2)
+    enough = len(table.rows) >= ENOUGH_ROWS * (2 if numbered else 1)
 
     def shared(relation: int) -> float:
         """The Jaccard index of the other two columns."""

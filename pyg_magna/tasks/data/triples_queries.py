@@ -11,14 +11,14 @@ def read_queries(path: Path) -> Table:
     """Rows of head, relation and tail, in which exactly one of head and tail is blank."""
     table = read_table(path)
     columns, rows, width = dict(zip(ROLES, range(3), strict=True)), table.rows, 3
-    if rows:
-        header = parse_header(rows[0])
+    if first := next((row for row in rows if sum(map(bool, row.cells)) >= 2), None):
+        header = parse_header(first)
         named = header.columns
         # A query has two names, so it takes two known words that look unlike data to be a header.
-        is_header = len(named) == 3 or (len(named) == 2 and not recurring(rows[0], rows))
-        if is_header and "relation" in named and "?" not in rows[0].cells:
+        is_header = len(named) == 3 or (len(named) == 2 and not recurring(first, rows))
+        if is_header and "relation" in named and "?" not in first.cells:
             columns, width = named, len(header.words)
-            rows = [row for row in rows if row.cells != header.row.cells]
+            rows = [row for row in rows if row.line > first.line and row.cells != first.cells]
     if not rows:
         raise UsageError(f"{path} holds no queries")
 

@@ -12,6 +12,7 @@ from pyg_magna.errors import UsageError
 from pyg_magna.tasks.data.triples_names import clean
 
 MAX_BYTES = 10**9
+MAX_COLUMNS = 1000
 _SAMPLE = 1000  # Lines that decide the separator.
 _QUOTED = re.compile(r'\s*"([^"]*(?:""[^"]*)*)"\s*')
 _BRACKETED = re.compile(r"\s*(\(.*\)|\[.*\]|\{.*\}),?\s*")
@@ -63,7 +64,10 @@ def read_table(path: Path) -> Table:
         single = all(line[0] == line.rstrip()[-1] == "'" for line in sample)
         rows = _split_as_csv(path, lines, separator=separator, quote="'" if single else '"')
     kept = [row for row in rows if any(row.cells) and not _is_comment(row.cells, separator)]
-    return Table(path, separator, kept)
+    table = Table(path, separator, kept)
+    if wide := next((row for row in kept if len(row.cells) > MAX_COLUMNS), None):
+        raise table.error(wide, f"more columns than the limit of {MAX_COLUMNS:,}")
+    return table
 
 
 def _separator(sample: list[str]) -> str:

@@ -160,7 +160,7 @@ def test_untrimmed_names_of_an_older_run_stay_as_stored(trained):
     [
         "person 1\tknows\n\tlives in\ttown 2\n",
         "person 1, knows, ?\n?, lives in, town 2\n",
-        "id;Tail;Relation;Head\n1;;knows;person 1\n2;town 2;lives in;\n",
+        "sep=;\nid;Tail;Relation;Head\n1;;knows;person 1\n2;town 2;lives in;\n",
     ],
 )
 def test_a_file_of_queries_gets_the_answers_of_each(text, trained, tmp_path):
