@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from benchmarks.harness import RESULTS
-from benchmarks.tables import accuracy, speed, unseen
+from benchmarks.tables import accuracy, sharding, speed, unseen
 
 TABLES = {
     **{
@@ -25,6 +25,7 @@ TABLES = {
         for name in ("nodes", "ablations", "paper_size", "paper_ablations", "graphs")
     },
     **{name: getattr(unseen, name) for name in ("default", "further", "default_ablations", "swap")},
+    **{f"sharding_{name}": getattr(sharding, name) for name in ("sizes", "speed", "estimate")},
     "sampling": partial(accuracy.runs, "sampling", ["accuracy"]),
     "triples": partial(accuracy.runs, "triples", ["mrr", "hits@1", "hits@3", "hits@10", "mr"]),
 }

@@ -4,13 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from pyg_magna import analysis, nn, ops, tasks
+    from pyg_magna import analysis, distributed, nn, ops, tasks
     from pyg_magna.nn.accelerate import accelerate
     from pyg_magna.nn.report import report
     from pyg_magna.ops.dispatch import backend
 
 __version__ = "0.4.0"
-__all__ = ["accelerate", "analysis", "backend", "nn", "ops", "report", "tasks"]
+__all__ = ["accelerate", "analysis", "backend", "distributed", "nn", "ops", "report", "tasks"]
 
 _FUNCTIONS = {"accelerate": "nn.accelerate", "backend": "ops.dispatch", "report": "nn.report"}
 

@@ -185,6 +185,39 @@ def enclosing_regions() -> Iterator[Region]:
         frame = frame.f_back
 
 
+# torch: distributed training
+
+_queue_callback = _find("torch:autograd.Variable._execution_engine.queue_callback")
+
+
+def after_backward(callback: Callable[[], None]) -> None:
+    """Call ``callback`` when the running backward pass ends, or failing that at once."""
+    callback() if _queue_callback is None else _queue_callback(callback)
+
+
+@cache
+def _collective(name: str) -> Any:
+    """The autograd function behind a public collective, which since torch 2.13 warns at each call
+    in favour of a private module."""
+    return _find(f"torch.distributed.nn.functional:{name}.apply")
+
+
+def all_reduce(x: Tensor, group: Any) -> Tensor:
+    """The differentiable sum over the ranks."""
+    if (apply := _collective("_AllReduce")) is not None:
+        return apply(torch.distributed.ReduceOp.SUM, group, x)
+    return resolve_name("torch.distributed.nn.functional:all_reduce")(x, group=group)
+
+
+def all_to_all(x: Tensor, *, send: list[int], receive: list[int], group: Any) -> Tensor:
+    """The differentiable exchange of a vector's pieces, given their sizes."""
+    out = x.new_empty(sum(receive))
+    if (apply := _collective("_AlltoAllSingle")) is not None:
+        return apply(group, out, receive, send, x)
+    public = resolve_name("torch.distributed.nn.functional:all_to_all_single")
+    return public(out, x, receive, send, group=group)
+
+
 # torch: tensors and devices
 
 _use_count = _find("torch:_C._storage_Use_Count")

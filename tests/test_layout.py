@@ -13,6 +13,7 @@ LEVELS = {
     "kernels": 0.5,
     "ops": 1,
     "nn": 2,
+    "distributed": 2.5,
     "tasks": 3,
     "analysis": 3,
     "explain": 4,

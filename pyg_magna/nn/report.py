@@ -1,19 +1,14 @@
 """Finding out which of a model's layers run on the fused kernels."""
 
-import copy
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Literal, NamedTuple
 
-import numpy
 import torch
-from torch import Tensor
 from torch_geometric.nn import MessagePassing
 
 from pyg_magna.nn.accelerate import REPLACEMENTS
 from pyg_magna.nn.conv.fused import Fused
 from pyg_magna.nn.reference._magna_utils import Hop
+from pyg_magna.nn.trial_run import copied, random_state_kept
 from pyg_magna.ops.dispatch import recorded_choices
 
 
@@ -47,11 +42,11 @@ def report(model: torch.nn.Module, /, *inputs: object, **keywords: object) -> Re
     A copy of the model is run, so the model, its buffers and the random state stay as they were.
     """
     with (
-        _random_state_kept(),
+        random_state_kept(),
         torch.compiler.set_stance("force_eager"),
         recorded_choices() as reasons,
     ):
-        twin = _copied(model)  # Copying a lazy layer draws random numbers too.
+        twin = copied(model)  # Copying a lazy layer draws random numbers too.
         twin(*inputs, **keywords)
     return Report(
         _describe(name or "(the model)", layer, reasons.get(layer))
@@ -78,28 +73,3 @@ def _describe(name: str, layer: MessagePassing, reasons: list[str | None] | None
             )
             return LayerReport(name, kind, "not fused", reason)
     return LayerReport(name, kind, "not supported")
-
-
-def _copied(model: torch.nn.Module) -> torch.nn.Module:
-    """``deepcopy`` refuses tensors that a module has computed and kept, such as a cached graph."""
-    memo: dict[int, object] = {}
-    found: list[object] = [vars(module) for module in model.modules()]
-    while found:
-        item = found.pop()
-        if isinstance(item, Tensor) and item.grad_fn is not None:
-            memo[id(item)] = item.detach().clone()
-        elif isinstance(item, dict | list | tuple):
-            found += item.values() if isinstance(item, dict) else item
-    return copy.deepcopy(model, memo)
-
-
-@contextmanager
-def _random_state_kept() -> Iterator[None]:
-    of_python, of_numpy = random.getstate(), numpy.random.get_state()
-    devices = range(torch.cuda.device_count()) if torch.cuda.is_initialized() else []
-    try:
-        with torch.random.fork_rng(devices):
-            yield
-    finally:
-        random.setstate(of_python)
-        numpy.random.set_state(of_numpy)

@@ -7,9 +7,10 @@ from pyg_magna.nn.checks import check_features
 from pyg_magna.nn.conv.drop_in import DropIn
 from pyg_magna.nn.conv.explainers import AnyWidth
 from pyg_magna.nn.conv.fused import per_sample
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.nn.precision import pyg_dtype, unit_length, widen
 from pyg_magna.nn.reference._magna_utils import append_loops, to_edge_list, used_slots
-from pyg_magna.ops.propagate import Operands, Settings, propagate
+from pyg_magna.ops.propagate import Operands, Settings
 
 
 class AGNNConv(DropIn, torch_geometric.nn.AGNNConv, fuses=True):
@@ -46,4 +47,5 @@ class AGNNConv(DropIn, torch_geometric.nn.AGNNConv, fuses=True):
             return out.to(dtype)
 
         operands = Operands(value=x, key=unit, query=unit, att_src=beta.expand(1, 1, x.size(-1)))
-        return propagate(edges.prepare(), operands, Settings(heads=1, dtype=dtype, pair="product"))
+        settings = Settings(heads=1, dtype=dtype, pair="product")
+        return current_share().propagate(edges.prepare(), operands, settings)

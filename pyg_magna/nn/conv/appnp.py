@@ -12,10 +12,11 @@ from pyg_magna.nn.conv.edges import Edges, count_nodes
 from pyg_magna.nn.conv.explainers import AnyWidth
 from pyg_magna.nn.conv.fused import Fused
 from pyg_magna.nn.conv.gcn_weights import edge_weights, symmetric_weights
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.nn.precision import widen
 from pyg_magna.nn.reference._magna_utils import append_loops, to_edge_list, used_slots
 from pyg_magna.ops.batches import fold, unfold
-from pyg_magna.ops.propagate import Operands, Settings, propagate
+from pyg_magna.ops.propagate import Operands, Settings
 
 
 class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
@@ -35,7 +36,8 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
         if not torch.jit.is_scripting():
             return self._forward(x, edge_index, edge_weight)
         # TorchScript compiles only these lines, so a scripted layer runs without this package.
-        (edges, weight), out = self._weighted_list(x, edge_index, edge_weight), x
+        edges, weight = self._weighted_list(x, edge_index, edge_weight, x.size(self.node_dim))
+        out = x
         for _ in range(self.K):
             dropped = F.dropout(weight, self.dropout, self.training)
             out = self._restart(self.propagate(edges, x=out, edge_weight=dropped), x)
@@ -50,7 +52,7 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
         # PyG adds the identity to a torch sparse matrix, whatever its diagonal holds.
         return "add" if isinstance(adj, Tensor) and adj.layout != torch.strided else "replace"
 
-    def _slot_weights(self, x: Tensor, adj: Adj, weight: OptTensor) -> Tensor:
+    def _slot_weights(self, x: Tensor, adj: Adj, weight: OptTensor, num_nodes: int) -> Tensor:
         """The entries of the matrix that each hop multiplies by."""
         weights = edge_weights(adj, weight, x)
         weights = widen(weights.to(torch.promote_types(weights.dtype, x.dtype)))
@@ -60,12 +62,14 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
         return symmetric_weights(
             edges if self.flow == "source_to_target" else edges.flip(0),
             weights,
-            num_nodes=x.size(self.node_dim),
+            num_nodes=num_nodes,
             loops=self._loops(adj),
             keep_loop_weights=weight is not None and not isinstance(adj, SparseTensor),
         )
 
-    def _weighted_list(self, x: Tensor, adj: Adj, weight: OptTensor) -> tuple[Tensor, Tensor]:
+    def _weighted_list(
+        self, x: Tensor, adj: Adj, weight: OptTensor, num_nodes: int
+    ) -> tuple[Tensor, Tensor]:
         """The edges in use and their weights. ``cached`` keeps them where PyG's layer does."""
         pair, matrix = self._cached_edge_index, self._cached_adj_t
         if pair is not None:
@@ -74,12 +78,12 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
             return to_edge_list(matrix), edge_weights(matrix, None, x)
         edges, weights, loops = (
             to_edge_list(adj),
-            self._slot_weights(x, adj, weight),
+            self._slot_weights(x, adj, weight, num_nodes),
             self._loops(adj),
         )
         if loops != "none":
-            slots = used_slots(edges, edges[1], x.size(self.node_dim), loops)
-            edges, weights = append_loops(edges, x.size(self.node_dim))[:, slots], weights[slots]
+            slots = used_slots(edges, edges[1], num_nodes, loops)
+            edges, weights = append_loops(edges, num_nodes)[:, slots], weights[slots]
         if self.cached and self.normalize:
             self._cached_edge_index = (edges.clone(), weights)
         return edges, weights
@@ -96,7 +100,8 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
             check_per_edge("edge_weight", weight, num_edges(adj), x.device)
             dtype = torch.promote_types(dtype, weight.dtype)
 
-        unusual = self.node_dim % x.dim() != x.dim() - 2 or x.dim() > 3 or x.numel() == 0
+        empty = edges.num_sources * x.size(-1) == 0 or (x.dim() == 3 and x.size(0) == 0)
+        unusual = self.node_dim % x.dim() != x.dim() - 2 or x.dim() > 3 or empty
         reason = "'x' is empty, or is not [N, F] or [B, N, F]" if unusual else None
         if self._runs_fused(x, edges, reason=reason):
             return self._diffuse_fused(x, edges, weight, dtype)
@@ -109,10 +114,11 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
         if self.cached and self.normalize:
             if self._cached_edge_index is None:
                 edges.check_range()
-            listed, weights = self._weighted_list(x, edges.adj, weight)
+            listed, weights = self._weighted_list(x, edges.adj, weight, edges.num_sources)
             graph = Edges(listed, edges.num_sources, edges.num_targets, "none", self.flow).prepare()
         else:
-            graph, weights = edges.prepare(), self._slot_weights(x, edges.adj, weight)
+            graph = edges.prepare()
+            weights = self._slot_weights(x, edges.adj, weight, edges.num_sources)
         # All samples share the weights, so they are further channels of one head.
         operands = Operands(value=fold(x) if x.dim() == 3 else x, edge_score=weights.unsqueeze(1))
         settings = Settings(
@@ -123,11 +129,11 @@ class APPNP(Fused, torch_geometric.nn.APPNP, fuses=True):
             softmax=False,
             dropout=self._dropout_rate(),
         )
-        out = propagate(graph, operands, settings)
+        out = current_share().propagate(graph, operands, settings)
         return unfold(out, x.size(0)) if x.dim() == 3 else out
 
     def _diffuse_reference(self, x: Tensor, edges: Edges, weight: OptTensor) -> Tensor:
-        edge_index, weights = self._weighted_list(x, edges.adj, weight)
+        edge_index, weights = self._weighted_list(x, edges.adj, weight, edges.num_sources)
         size, out = (edges.num_sources, edges.num_targets), x
         # Masks follow the caller's edges, which a sparse matrix would otherwise have sorted.
         listed = Edges(to_edge_list(edges.adj), *size, edges.loops, self.flow).listed()

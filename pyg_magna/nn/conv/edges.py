@@ -17,6 +17,7 @@ from torch_geometric.typing import Adj, Size, SparseTensor
 from pyg_magna._compat import assume
 from pyg_magna.graph import Graph, Loops, check_edges, endpoints, prepare
 from pyg_magna.graph.adjacency import is_edge_list
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.nn.reference._magna_utils import (
     append_loops,
     isolated_nodes,
@@ -145,20 +146,22 @@ def count_nodes(
 ) -> tuple[int, int]:
     """The number of sources and of targets, once the graph has been checked against ``x``."""
     check_edges(adj, x_src.device)
-    name, sources = "size", x_src.size(-2)
+    share = current_share()
+    name, sources = "size", share.num_nodes(x_src.size(-2))
+    given = None if x_dst is None else share.num_nodes(x_dst.size(-2))
     if not is_edge_list(adj):
         if flow != "source_to_target":
             raise ValueError("'flow' must be 'source_to_target' if 'edge_index' is a sparse matrix")
         name, size = "edge_index", (adj.size(1), adj.size(0))
-    if size is None and x_dst is not None:
-        return sources, x_dst.size(-2)
+    if size is None and given is not None:
+        return sources, given
 
     said_sources, targets = by_flow(flow, *(size or (None, None)))
     if size is None and isinstance(adj, EdgeIndex):
         targets = by_flow(flow, *adj.sparse_size())[1]
         if targets is not None and loops != "none":  # PyG's loops enlarge an EdgeIndex.
             targets = max(targets, sources)
-    found = x_dst.size(-2) if x_dst is not None else sources if targets is None else targets
+    found = given if given is not None else sources if targets is None else targets
     if (said_sources is not None and said_sources != sources) or (
         targets is not None and targets != found
     ):

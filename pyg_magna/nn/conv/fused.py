@@ -20,9 +20,10 @@ from pyg_magna.graph import Graph
 from pyg_magna.nn.checks import check_nodes
 from pyg_magna.nn.conv.edges import AttentionWeights, Edges, by_flow
 from pyg_magna.nn.conv.explainers import Explainable
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.ops.dispatch import use_fused
 from pyg_magna.ops.projection import is_plain_linear, project
-from pyg_magna.ops.propagate import Operands, Settings, propagate, propagate_with_attention
+from pyg_magna.ops.propagate import Operands, Settings, propagate_with_attention
 
 _STEPS = "message", "edge_update", "aggregate", "update", "message_and_aggregate"
 
@@ -65,6 +66,7 @@ class Fused(Explainable, OwnGeneratedCode):
                 reason = reason or "the linear layer for edge features is hooked or replaced"
         if use_fused(x, reason, self):
             return True
+        current_share().allow_reference(x, reason)
         edges.check_range()
         return False
 
@@ -141,7 +143,7 @@ def run_kernels(
 ) -> tuple[Tensor, AttentionWeights | None]:
     """The output and, if asked for, the attention weights that it was computed from."""
     if not return_weights:
-        return propagate(graph, operands, settings), None
+        return current_share().propagate(graph, operands, settings), None
     # Finding the slots in use waits for the GPU, so that is left out where all are.
     listed = edges.listed(every_slot=edges.log_weight is None and not graph.may_have_unused_slots())
     out, alpha = propagate_with_attention(

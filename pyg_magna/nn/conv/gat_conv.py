@@ -7,6 +7,7 @@ from pyg_magna.graph import Graph
 from pyg_magna.nn.conv.drop_in import GATDropIn, Pair
 from pyg_magna.nn.conv.edge_inputs import LINEAR_FILLS, slot_features
 from pyg_magna.nn.conv.edges import EdgeList, Edges, Output
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.nn.precision import pyg_dtype, widen
 from pyg_magna.ops.projection import multiply, project
 from pyg_magna.ops.propagate import Operands
@@ -67,7 +68,7 @@ class GATConv(GATDropIn, torch_geometric.nn.GATConv, fuses=True):
     def _edge_term(self, attr: Tensor, edges: Edges, graph: Graph) -> Tensor:
         """The edge term is linear, so its two parameters fold into one ``[H, D]`` matrix."""
         weight = widen(self.lin_edge.weight).view(self.heads, self.out_channels, -1)
-        folded = (weight * self.att_edge[0].unsqueeze(2)).sum(1)
+        folded = current_share().own_heads((weight * self.att_edge[0].unsqueeze(2)).sum(1), dim=0)
         attr, fill = attr.to(folded.dtype), self.fill_value
         with torch.autocast(attr.device.type, enabled=False):
             if isinstance(fill, str) and fill in LINEAR_FILLS and attr.size(1) > self.heads:

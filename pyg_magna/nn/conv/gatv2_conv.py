@@ -6,6 +6,7 @@ from pyg_magna.graph import Graph
 from pyg_magna.nn.conv.drop_in import GATDropIn, Pair
 from pyg_magna.nn.conv.edge_inputs import slot_features
 from pyg_magna.nn.conv.edges import EdgeList, Edges, Output
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.nn.precision import pyg_dtype
 from pyg_magna.nn.reference._magna_utils import append_loops, to_edge_list
 from pyg_magna.ops.feature_scores import joint_scores
@@ -68,8 +69,10 @@ class GATv2Conv(GATDropIn, torch_geometric.nn.GATv2Conv, fuses=True):
     ) -> Tensor:
         attr = slot_features(attr, edges, self.fill_value, graph)
         ends = append_loops(to_edge_list(edges.adj), edges.num_loops())
-        slope = float(self.negative_slope)
-        return joint_scores(attr, self.lin_edge.weight, self.att, key, query, ends, slope, graph)
+        slope, share = float(self.negative_slope), current_share()
+        weight, att = share.own_heads(self.lin_edge.weight, dim=0), share.own_heads(self.att, dim=1)
+        key, query = share.to_heads(key, query)
+        return joint_scores(attr, weight, att, key, query, ends, slope, graph)
 
     def _edge_weights(self, listed: EdgeList, x: Pair, edge_attr: OptTensor) -> Tensor:
         edge_index, nodes, size = self._pair_inputs(listed, x)

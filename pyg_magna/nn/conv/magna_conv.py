@@ -18,6 +18,7 @@ from pyg_magna.nn.conv.edges import AttentionWeights, Edges, Output, by_flow, co
 from pyg_magna.nn.conv.fused import Fused, per_sample, run_kernels
 from pyg_magna.nn.conv.magna_options import decay_weights, kth_largest
 from pyg_magna.nn.conv.scores import SCORES
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.nn.precision import widen
 from pyg_magna.nn.reference._magna_utils import MAX_WIDTH, check_count, check_probability
 from pyg_magna.ops.dispatch import can_read_values
@@ -318,7 +319,8 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
         if self.theta is not None:
             gains = self._recurrence()[1]
             stay, move = gains[-1], sum(gains[:-1])
-        reached = torch.where(edges.isolated().unsqueeze(1), own, gathered)
+        isolated = current_share().own_rows(edges.isolated())
+        reached = torch.where(isolated.unsqueeze(1), own, gathered)
         out = (move * reached + stay * own).to(gathered.dtype)
         return F.dropout(out, self.hop_dropout, self.training)
 
@@ -432,7 +434,8 @@ class MAGNAConv(Fused, reference.MAGNAConv, fuses=True):  # type: ignore[misc]
         if graph is None:
             return self._relation_term(features.to(attr.dtype))
         assert self.lin_rel is not None and self.att_rel is not None
-        return feature_scores(features, self.lin_rel.weight, self.att_rel)
+        own = current_share().own_heads
+        return feature_scores(features, own(self.lin_rel.weight, dim=0), own(self.att_rel, dim=1))
 
     def _by_head(self, x: Tensor) -> Tensor:
         return super()._by_head(widen(x))

@@ -9,6 +9,7 @@ from pyg_magna.nn.checks import check_features, check_per_edge
 from pyg_magna.nn.conv.edge_inputs import read_log_weight
 from pyg_magna.nn.conv.edges import Edges, Output, count_nodes
 from pyg_magna.nn.conv.magna_conv import MAGNAConv
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.ops.dispatch import can_read_values
 from pyg_magna.ops.groups import take_groups
 
@@ -65,7 +66,7 @@ class RMAGNAConv(reference.RMAGNAConv, MAGNAConv):  # type: ignore[misc]
         assert edge_type is not None
         if graph is not None:
             by_type = prepare_types(edge_type, relations, edges.num_targets)
-            return take_groups(self._term_by_type(attr), by_type)
+            return take_groups(current_share().own_heads(self._term_by_type(attr), dim=1), by_type)
         if can_read_values(edge_type):
             check_range("edge_type", "relation", edge_type, relations)
         return self._term_by_slot(attr, edge_type, edges.num_targets)

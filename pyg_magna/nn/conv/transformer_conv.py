@@ -12,9 +12,9 @@ from pyg_magna.nn.checks import check_nodes
 from pyg_magna.nn.conv.edge_inputs import read_edge_attr
 from pyg_magna.nn.conv.edges import EdgeList, Edges, Output, by_flow, count_nodes
 from pyg_magna.nn.conv.fused import Fused, per_sample
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.nn.precision import pyg_dtype, widen
 from pyg_magna.nn.reference._magna_utils import to_edge_list
-from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.edge_products import dot_with_targets, sum_into_targets
 from pyg_magna.ops.library import replaced
 from pyg_magna.ops.projection import multiply, project, project_together
@@ -149,38 +149,43 @@ class TransformerConv(Fused, torch_geometric.nn.TransformerConv, fuses=True):
         self, edges: Edges, nodes: Operands, dtype: torch.dtype, return_weights: bool
     ) -> tuple[Tensor, OptTensor]:
         graph, attr, wide = edges.prepare(), edges.attr, compute_dtype(dtype)
-        scale, p = self.out_channels**-0.5, self._dropout_rate()
-        operands = replaced(
-            nodes,
-            att_src=nodes.value.new_full((1, self.heads, self.out_channels), scale, dtype=wide),
-        )
+        scale, p, share = self.out_channels**-0.5, self._dropout_rate(), current_share()
+        att = nodes.value.new_full((1, self.heads, self.out_channels), scale, dtype=wide)
         settings = Settings(
             heads=self.heads, dtype=dtype, dropout=p, pair="product", projected=True
         )
         if attr is None and not return_weights:
-            return self._by_head(propagate(graph, operands, settings)), None
+            out = share.propagate(graph, replaced(nodes, att_src=att), settings)
+            return self._by_head(out), None
+
+        assert nodes.key is not None and nodes.query is not None
+        value, key, query = share.to_heads(nodes.value, nodes.key, nodes.query)
+        operands = Operands(value, key, query, att_src=share.own_heads(att, dim=1))
+        heads = value.size(-1) // self.out_channels
 
         # Edge features are linear in both places. So the query is projected down to their width
         # for the score, and they are projected up to the values' only after they are summed.
         with torch.autocast(nodes.value.device.type, enabled=False):
             if attr is not None:
-                assert nodes.query is not None
                 attr, weight = attr.to(wide), self._edge_weight_by_head(wide)
-                query = multiply(nodes.query.to(wide), weight.T * scale, internal=True)
-                score = dot_with_targets(attr, query.unflatten(-1, (self.heads, -1)), graph)
+                weight = share.own_heads(share.own_heads(weight, dim=0), dim=1)
+                query = multiply(query.to(wide), weight.T * scale, internal=True)
+                score = dot_with_targets(attr, query.unflatten(-1, (heads, -1)), graph)
                 operands = replaced(operands, edge_score=score)
             alpha = edge_softmax(
                 graph,
                 operands,
-                replaced(settings, dropout=0.0, dtype=dtype if return_weights else wide),
+                replaced(
+                    settings, heads=heads, dropout=0.0, dtype=dtype if return_weights else wide
+                ),
             )
-            dropped = dropout(alpha, p, self.training)
-            hop = Settings(heads=self.heads, dtype=dtype, softmax=False, projected=True)
-            out = propagate(graph, Operands(nodes.value, edge_score=dropped), hop)
+            dropped = share.drop_weights(alpha, p)
+            hop = Settings(heads=heads, dtype=dtype, softmax=False, projected=True)
+            out = propagate(graph, Operands(value, edge_score=dropped), hop)
             if attr is not None:
                 sums = sum_into_targets(attr, dropped.to(wide), graph).flatten(-2)
                 out = (out + multiply(sums, weight, internal=True)).to(dtype)
-        return self._by_head(out), alpha
+        return self._by_head(share.to_rows(out)), alpha
 
     def _edge_weight_by_head(self, dtype: torch.dtype) -> Tensor:
         """``[H * C, H * D]``, a block per head. One such product is quicker than H narrow ones."""

@@ -5,6 +5,7 @@ from torch_geometric.typing import Adj
 from torch_geometric.utils import degree
 
 from pyg_magna.graph import check_edges, endpoints
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.ops.dispatch import check_reference_edges
 
 
@@ -31,8 +32,10 @@ class CountEncoder(torch.nn.Module):
 def in_degree(x: Tensor, edge_index: Adj) -> Tensor:
     """The number of edges that enter each row of ``x``. A bad index is refused as a layer would."""
     check_edges(edge_index, x.device)
-    check_reference_edges(edge_index, x.size(0), x.size(0))
-    return degree(endpoints(edge_index)[1].long(), x.size(0), torch.float)
+    share = current_share()
+    nodes = share.num_nodes(x.size(-2))
+    check_reference_edges(edge_index, nodes, nodes)
+    return share.own_rows(degree(endpoints(edge_index)[1].long(), nodes, torch.float))
 
 
 def l1_norm(x: Tensor) -> Tensor:

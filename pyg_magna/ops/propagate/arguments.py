@@ -90,10 +90,12 @@ def checked(arguments: Arguments) -> Arguments:
     heads, device = settings.heads, graph.data.device
     channels = operands.value.shape[1] // heads
     width, slots = heads * channels, graph.num_slots
+    if operands.key is not None and operands.query is not None:  # Scores then have their own width.
+        channels = operands.key.shape[1] // heads
     shapes = {
         "value": (graph.num_sources, width),
-        "key": (graph.num_sources, width),
-        "query": (graph.num_targets, width),
+        "key": (graph.num_sources, heads * channels),
+        "query": (graph.num_targets, heads * channels),
         "att_src": (1, heads, channels),
         "att_dst": (1, heads, channels),
         "edge_score": (slots, heads),

@@ -16,9 +16,11 @@ from pyg_magna.ops.propagate.arguments import Arguments, Operands, Settings
 from pyg_magna.ops.propagate.operator import operator
 
 
-def propagate(graph: Graph, operands: Operands, settings: Settings) -> Tensor:
-    """The output ``[targets, H * C]``."""
-    return _run(operands, settings, graph, _seeds(operands, settings))
+def propagate(
+    graph: Graph, operands: Operands, settings: Settings, seeds: OptTensor = None
+) -> Tensor:
+    """The output ``[targets, H * C]``. The ``seeds`` of dropout are drawn unless they are given."""
+    return _run(operands, settings, graph, _seeds(operands, settings) if seeds is None else seeds)
 
 
 def propagate_with_attention(
