@@ -188,6 +188,12 @@ def enclosing_regions() -> Iterator[Region]:
 # torch: distributed training
 
 _queue_callback = _find("torch:autograd.Variable._execution_engine.queue_callback")
+_active_ddp = _find("torch:nn.parallel.DistributedDataParallel._get_active_ddp_module")
+
+
+def active_data_parallel() -> torch.nn.Module | None:
+    """The ``DistributedDataParallel`` whose forward pass is running, if that is known."""
+    return None if _active_ddp is None else _active_ddp()
 
 
 def after_backward(callback: Callable[[], None]) -> None:

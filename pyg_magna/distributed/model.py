@@ -8,7 +8,9 @@ import torch
 import torch_geometric.nn
 from torch.nn import Module
 from torch.nn.parameter import is_lazy
+from torch.utils.hooks import RemovableHandle
 
+from pyg_magna import _compat
 from pyg_magna.distributed.batch_norm import is_batch_norm
 from pyg_magna.distributed.forwards import Forward, LayerForward, NormForward, SingleElementForward
 from pyg_magna.distributed.gradients import GradientSums
@@ -87,6 +89,8 @@ class ModelForward(Forward):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if isinstance(current_share(), Probe):
             return self.__wrapped__(*args, **kwargs)
+        if (wrapper := _compat.active_data_parallel()) is not None:
+            check_modules(wrapper)  # It would average what has not been summed yet.
         call, ranks = Call(self.__wrapped__, args, kwargs), self.ranks
         reading, counts = self._read(call)
         self.gradients.watch(self.module)
@@ -102,13 +106,19 @@ class ModelForward(Forward):
             stack.enter_context(computing(Rows(ranks, counts)))
             for module in self.module.modules():
                 if any(map(is_lazy, module.parameters(recurse=False))):
-                    stack.enter_context(module.register_forward_pre_hook(self._share_new_weights))
+                    stack.enter_context(self._share_once_drawn(module))
             return call.run(self.__wrapped__, tensors)
 
-    def _share_new_weights(self, module: Module, args: object) -> None:
-        """Runs after the hook in which a lazy layer draws them."""
-        self.ranks.copy_from_first(x for x in module.parameters(recurse=False) if not is_lazy(x))
-        self.gradients.watch(self.module)
+    def _share_once_drawn(self, lazy: Module) -> RemovableHandle:
+        """A hook that follows the one in which a lazy layer draws its weights."""
+
+        def share(*_: object) -> None:
+            handle.remove()  # The kernels stand aside for a layer that has a hook.
+            self.ranks.copy_from_first(x for x in lazy.parameters(recurse=False) if not is_lazy(x))
+            self.gradients.watch(self.module)
+
+        handle = lazy.register_forward_pre_hook(share)
+        return handle
 
     def _read(self, call: Call) -> tuple[Reading, list[int]]:
         """Which arguments are per node, and each rank's number of rows. If the call is of a new

@@ -31,7 +31,6 @@ from pyg_magna.ops.projection import is_plain_linear
 
 _ROWS = 17
 _CHOSEN = [12, 3, 16, 7, 1, 14, 5, 10, 0, 15, 8]  # Both counts are primes.
-_TOLERANCE = 0.02  # Above the rounding of any type. Rows that mix differ by far more.
 _ELEMENTWISE_NOISE = re.compile(
     "dropout|rand(?!perm)|bernoulli|normal_?$|uniform|exponential|rrelu"
 )
@@ -47,6 +46,7 @@ class _Mismatch(Exception):
 class _Step(NamedTuple):
     name: str
     arguments: str  # With shapes in the place of tensors.
+    floats: str  # Those among the arguments.
     shapes: list[torch.Size]
     values: list[Tensor | None]  # Large ones that cannot be per node are not kept.
 
@@ -60,7 +60,12 @@ def probe(model: Module, call: Call, reading: Reading, *, num_nodes: int) -> dic
             for x, dim in zip(call.tensors, reading.dims, strict=True)
         ]
         nodes = torch.arange(_ROWS, device=device) % max(num_nodes, 1)
-        twin = copied(model)
+        try:
+            twin = copied(model)
+        except Exception as error:  # Each thing that cannot be copied fails in its own way.
+            raise refusal(
+                label("", model), f"it cannot be copied to be checked ({error})"
+            ) from error
         if any(map(is_lazy, twin.parameters())):
             Probe(nodes, num_nodes).run(twin, call, samples)
         for parameter in twin.parameters():  # A gate that starts at zero would hide what it gates.
@@ -180,7 +185,8 @@ class Probe(TorchFunctionMode, Share):
         outs = outs or []
         described = map_leaves(lambda _, x: _described(x), arguments)
         values = [_kept(x) for x in outs] if self.earlier is None else []
-        step = _Step(name, repr(described), [x.shape for x in outs], values)
+        floats = [x for _, x in leaves(arguments) if isinstance(x, float)]
+        step = _Step(name, repr(described), repr(floats), [x.shape for x in outs], values)
         if self.earlier is None:
             self.steps.append(step)
             return None, step
@@ -213,6 +219,8 @@ def _compare(earlier: _Step, step: _Step, outs: list[Tensor], *, drew: bool) -> 
     reads_rows = earlier.arguments != step.arguments
     if reads_rows and not outs:
         raise _Mismatch(f"{_MIXES}: '{step.name}' takes values of this rank's rows out of torch")
+    if earlier.floats != step.floats:
+        raise _Mismatch(f"{_MIXES}: '{step.name}' takes a number that depends on this rank's rows")
     if drew and not reads_rows:
         raise _Mismatch(
             f"draws random numbers ('{step.name}') for what all ranks hold, so they would "
@@ -256,7 +264,8 @@ def _is_close(found: Tensor, expected: Tensor) -> bool:
     if not (found.is_floating_point() or found.is_complex()) or found.dtype != expected.dtype:
         return False
     largest = float(expected.abs().nan_to_num(0.0, 0.0).max())
-    return torch.allclose(found, expected, rtol=0, atol=_TOLERANCE * largest, equal_nan=True)
+    tolerance = min(torch.finfo(found.dtype).eps ** 0.4, 0.02)  # Well above any rounding.
+    return torch.allclose(found, expected, rtol=0, atol=tolerance * largest, equal_nan=True)
 
 
 def _other_random_states() -> object:

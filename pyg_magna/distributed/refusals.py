@@ -76,7 +76,7 @@ def _reason(module: Module) -> str | None:
     ):
         return "'sparse', 'scale_grad_by_freq' and 'max_norm' would see only one rank's nodes"
     if isinstance(module, DistributedDataParallel | torch.nn.DataParallel):
-        return "'shard' sums the gradients itself; pass it the bare model"
+        return "a sharded model sums its gradients itself; use the bare model"
     if isinstance(module, torch.jit.ScriptModule):
         return "TorchScript hides what it does"
     return None

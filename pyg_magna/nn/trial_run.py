@@ -11,12 +11,14 @@ from torch import Tensor
 
 
 def copied(model: torch.nn.Module) -> torch.nn.Module:
-    """``deepcopy`` refuses tensors that a module has computed and kept, such as a cached graph."""
+    """``deepcopy`` refuses lazy buffers, and tensors that a module has computed and kept."""
     memo: dict[int, object] = {}
     found: list[object] = [vars(module) for module in model.modules()]
     while found:
         item = found.pop()
-        if isinstance(item, Tensor) and item.grad_fn is not None:
+        if isinstance(item, torch.nn.UninitializedBuffer):
+            memo[id(item)] = type(item)(device=item.device, dtype=item.dtype)
+        elif isinstance(item, Tensor) and item.grad_fn is not None:
             memo[id(item)] = item.detach().clone()
         elif isinstance(item, dict | list | tuple):
             found += item.values() if isinstance(item, dict) else item

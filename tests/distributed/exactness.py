@@ -1,7 +1,7 @@
 """Checks that every rank runs. Those of the default suite share few kernel shapes."""
 
 import copy
-import io
+import pickle
 
 import torch
 import torch.distributed as dist
@@ -64,11 +64,7 @@ def copies():
     out = sharded(own(x), edges)
     assert shard(sharded) is sharded
 
-    torch.save(sharded, file := io.BytesIO())
-    alone, twin = (
-        torch.load(io.BytesIO(file.getvalue()), weights_only=False),
-        copy.deepcopy(sharded),
-    )
+    alone, twin = _alone(sharded), copy.deepcopy(sharded)
     with backend("reference"):
         expected = alone(x, edges)
     assert_close(out, own(expected))
@@ -184,6 +180,23 @@ def further_models():
     with backend("reference"):
         expected = own(model(Data(x=ids, edge_index=edges)))
     assert_close(shard(model)(Data(x=own(ids), edge_index=edges)), expected)
+
+
+def lazy_layers():
+    x, edges = features(NODES, 6).detach(), graph()
+    attr = features(edges.size(1), 3).detach()
+    model = Net(
+        lambda self, x, edges, edge_attr: self.norm(self.conv(x, edges, edge_attr)),
+        conv=nn.GATConv((-1, -1), 2, 3, edge_dim=-1),
+        norm=torch.nn.LazyBatchNorm1d(),
+    )
+    out = shard(model.double())(own(x), edges, edge_attr=attr)
+    with backend("reference"):
+        assert_close(out, own(_alone(model.norm)(_alone(model.conv)(x, edges, attr))))
+
+
+def _alone(model):
+    return pickle.loads(pickle.dumps(model))
 
 
 def recomputation():

@@ -7,6 +7,7 @@ import torch
 import torch.distributed as dist
 import torch.nn.functional as F
 import torch_geometric.nn as pyg
+from torch.nn.parallel import DistributedDataParallel
 from torch_geometric.utils import add_self_loops, degree, dropout_edge
 
 from pyg_magna import backend, nn
@@ -22,6 +23,7 @@ ACROSS_NODES = {
     "roll": lambda self, x, e: self.conv(x.roll(1, 0), e),
     "x.T": lambda self, x, e: self.conv(x @ x.T @ x, e),
     "len(x)": lambda self, x, e: self.conv(x / len(x), e),
+    "1e-9 * len(x)": lambda self, x, e: self.conv(x + 1e-9 * len(x), e),
     "arange": lambda self, x, e: self.conv(x + torch.arange(len(x)).unsqueeze(1), e),
     "F.batch_norm": lambda self, x, e: F.batch_norm(x, None, None, training=True),
     "global_mean_pool": lambda self, x, e: pyg.global_mean_pool(self.conv(x, e), None),
@@ -71,6 +73,7 @@ def wrong_calls():
         "whole of 'edge_weight'": lambda: model(own(x), edges, torch.ones(5 + rank)),
         "only in the number of rows": lambda: model(own(x)[:, rank:].float(), edges),
         "outside the 'forward'": lambda: model.blocks[0](own(x), edges),
+        "DistributedDataParallel": lambda: DistributedDataParallel(model)(own(x), edges),
         "already sharded": lambda: shard(torch.nn.Sequential(model)),
         "differ in 'weight'": lambda: shard(torch.nn.Linear(1 + rank, 1)),
     }.items():

@@ -18,6 +18,7 @@ THOROUGH = [
         "layers",
         "shapes",
         "further_models",
+        "lazy_layers",
         "recomputation",
         "second_order",
         "public_fallbacks",
