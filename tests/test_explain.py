@@ -1,4 +1,3 @@
-import json
 import shutil
 import sys
 
@@ -6,11 +5,10 @@ import pytest
 import torch
 
 from pyg_magna.analysis import multi_hop_attention
+from pyg_magna.analysis.labels import short_and_distinct
 from pyg_magna.errors import UsageError
 from pyg_magna.explain import explain
-from pyg_magna.tasks import train
-from pyg_magna.tasks.data import datasets
-from pyg_magna.tasks.nodes.stored import restore_nodes
+from pyg_magna.tasks import load, train
 from tests.tasks.samples import SMALL_KG, communities, full_disk, separate_graphs, write_towns
 
 pytest.importorskip("matplotlib")
@@ -37,31 +35,28 @@ def test_restores_the_seed_that_validated_best(run):
     scores = result.result["val"][result.result["metric"]]["runs"]
     assert len(set(scores)) > 1
     state = torch.get_rng_state()
-    stored = restore_nodes(folder, data=DATA)
-    graph = stored.graphs[0]
     expected = result.models[scores.index(max(scores))](DATA.x, DATA.edge_index)
-    torch.testing.assert_close(stored.logits(graph), expected)
+    torch.testing.assert_close(
+        load(folder).predict()[DATA.test_mask], expected.softmax(1)[DATA.test_mask]
+    )
     assert torch.equal(state, torch.get_rng_state())
 
 
-def test_a_named_data_set_is_loaded_and_only_the_picture_is_written(run, tmp_path, monkeypatch):
+def test_only_the_picture_is_written(run, tmp_path):
     folder = shutil.copytree(run[0], tmp_path / "run")
-    (folder / "result.json").write_text(json.dumps({"dataset": "cora"}))
-    monkeypatch.setattr(datasets, "load", lambda *args: {("cora", "here"): DATA}[args])
     before = {path: path.read_bytes() for path in folder.iterdir()}
     classes = ["a", r"$\b{$", "c"]
-    figure = explain(folder, 4, folder / "4.png", root="here", class_names=classes)
+    figure = explain(folder, 4, folder / "4.png", class_names=classes)
     after = {path: path.read_bytes() for path in folder.iterdir()}
     assert after.pop(folder / "4.png").startswith(b"\x89PNG") and after == before
     assert figure.get_suptitle().startswith(r"Node 4 ($\b{$), predicted as")
 
 
-def test_each_layer_is_shown_on_its_own_input_even_a_sparse_one(tmp_path):
+def test_each_layer_is_shown_on_its_own_input(tmp_path):
     data = DATA.clone()
     data.x = 30 * torch.eye(30)
-    model = trained(tmp_path, data, "gat").models[0]
-    graph = restore_nodes(tmp_path, data=data).graphs[0]
-    assert graph.x.layout == torch.sparse_csr
+    model = train(data, "gat", settings={"epochs": 2}, out=tmp_path, directed=True).models[0]
+    graph = model.prepare(data)
     hidden = torch.nn.functional.elu(model.hidden[0](graph.x, data.edge_index))
     for layer, conv, x in (0, model.hidden[0], graph.x), (-1, model.last, hidden):
         own = multi_hop_attention(conv, x, data.edge_index, [4])[0, 4, 0]
@@ -95,7 +90,6 @@ def test_separate_graphs_with_several_labels(tmp_path):
         ({"out": "missing/a.png"}, "no folder"),
         ({"out": "a" * 300 + ".png"}, "cannot write"),
         ({"run": "folder.png"}, "no trained model"),
-        ({"data": None}, "given in Python"),
         ({"data": communities(30, seed=1)}, "other data"),
     ],
     ids=lambda value: str(value)[:24],
@@ -127,3 +121,27 @@ def test_without_matplotlib(run, tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
     with pytest.raises(UsageError, match=r"pyg_magna\[plots\]"):
         explain(run[0], 0, tmp_path / "a.png", data=DATA)
+
+
+def test_the_weights_include_degree_scaling_and_edge_weights(tmp_path):
+    data = DATA.clone()
+    data.edge_weight = torch.rand(data.num_edges) ** 4
+    options = {"layers": ["magna"], "degree_power": 0.5, "uniform": True, "heads": 1, "K": 2}
+    model = trained(tmp_path, data, options=options).models[0]
+    graph = model.prepare(load(tmp_path).answers.own.get().graphs[0])
+    x, edges = graph.x.requires_grad_(), {k: graph[k] for k in ("edge_weight", "edge_attr")}
+    (slope,) = torch.autograd.grad(model(x, graph.edge_index, prepared=True, **edges)[4, 0], x)
+    expected = slope[:, 0] / model.layers[0].lin.weight[0, 0].detach()
+    nodes = explain(tmp_path, "4").nodes
+    assert len(nodes) > 3
+    for node, _, attention in nodes:
+        assert attention == pytest.approx(float(expected[int(node)]), abs=1e-5)
+    (own,) = [t for t in texts(explain(tmp_path, 4, tmp_path / "a.svg")) if t.startswith("1 hop")]
+    near = graph.edge_index[0, (graph.edge_index[1] == 4) & (graph.edge_index[0] != 4)].unique()
+    assert float(own[7:-1]) == pytest.approx(100 * float(expected[near].sum()), abs=0.5)
+
+
+def test_long_ids_stay_distinguishable():
+    names = [f"https://example.org/{a}/people/{b}/profile.html" for a in (1, 2) for b in range(12)]
+    labels = short_and_distinct(dict(enumerate(names)), 20).values()
+    assert len(set(labels)) == len(names) and max(map(len, labels)) < min(map(len, names))

@@ -24,6 +24,7 @@ HOMES = {
     "llvmlite": "kernels/cpu/",
     "triton": "kernels/cuda/",
     "optuna": "tasks/",
+    "duckdb": "tasks/data/tables/",
 }
 
 
@@ -57,4 +58,8 @@ def test_optional_libraries_stay_optional(tmp_path):
         tmp_path,
     )
     assert "pyg_magna[tune]" in printed
-    assert sorted(path.name for path in tmp_path.iterdir()) == ["result.json", "seed-0.pt"]
+    assert sorted(path.name for path in tmp_path.iterdir()) == [
+        "result.json",
+        "run-data.pt",
+        "seed-0.pt",
+    ]

@@ -74,6 +74,19 @@ def diffused_rows(attention: Attention, targets: Tensor) -> Tensor:
     return rows
 
 
+def node_weights(attention: Attention, node: int, *, scale: Tensor | None = None) -> Tensor:
+    """The one-hop and multi-hop weight of every node in ``node``'s output, ``[2, N]`` on the CPU.
+
+    Both are means over the heads and channels. ``scale`` divides the inputs, and multiplies the
+    output.
+    """
+    averaged = attention._replace(theta=attention.theta.mean(2, keepdim=True))
+    target = torch.tensor([node], device=attention.weight.device)
+    multi_hop = diffused_rows(averaged, target)[0].mean((1, 2)).cpu()
+    weights = torch.stack([torch.from_numpy(attention.matrix()[node].toarray()[0]), multi_hop])
+    return weights if scale is None else weights * (scale[node] / scale).detach().cpu()
+
+
 def distances(attention: Attention, targets: Tensor, limit: int) -> Tensor:
     """Hops from every node to each target, ``[len(targets), N]``; ``limit + 1`` if further."""
     graph = attention._replace(weight=torch.ones(len(attention.source), 1)).matrix()

@@ -14,7 +14,8 @@ from pyg_magna.analysis.attention import read_attention
 from pyg_magna.analysis.checks import count_nodes, whole_number
 from pyg_magna.analysis.excerpt import Excerpt, choose
 from pyg_magna.analysis.figures import LITERAL, Colour, literal_legend, new_figure, palette
-from pyg_magna.analysis.multi_hop import diffused_rows, distances
+from pyg_magna.analysis.labels import short, short_and_distinct
+from pyg_magna.analysis.multi_hop import distances, node_weights
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -36,6 +37,7 @@ def plot_neighbourhood(
     groups: Sequence[object] | None = None,
     max_nodes: int = 24,
     title: str | None = None,
+    scale: Tensor | None = None,
     **inputs: Any,
 ) -> "Figure":
     """Draw the one-hop and multi-hop attention of ``node`` side by side.
@@ -53,35 +55,35 @@ def plot_neighbourhood(
         groups: A group per node, such as its class, which gives its colour.
         max_nodes: How many nodes to draw. The others' weight is stated under each column.
         title: The heading.
+        scale: A factor per node, if the model divides the layer's input by it and multiplies the
+            output, as GCN does with the root of the degree. The weights then include it.
         **inputs: The layer's other inputs.
     """
     size, room = count_nodes(x), whole_number("max_nodes", max_nodes, 1)
     node = whole_number("node", node, 0, size)
-    for name, labels in ("names", names), ("groups", groups):
+    for name, labels in ("names", names), ("groups", groups), ("scale", scale):
         if labels is not None and len(labels) != size:
             raise ValueError(f"'{name}' must hold one entry per node, {size} (got {len(labels)})")
     attention = read_attention(conv, x, edge_index, **inputs)
     attention = attention if head is None else attention.of_head(head)
     matrix, hops = attention.matrix(), len(attention.theta) - 1
     target = torch.tensor([node], device=x.device)
-    averaged = attention._replace(theta=attention.theta.mean(2, keepdim=True))
-    multi_hop = diffused_rows(averaged, target)[0].mean((1, 2)).cpu().numpy()
-    weights = np.stack([matrix[node].toarray()[0], multi_hop])
+    weights = node_weights(attention, node, scale=scale).numpy()
     distance = distances(attention, target, max(hops, 1))[0].numpy()
     excerpt = choose(matrix, node, weights, distance, room)
 
     shown = sorted(excerpt.height)
-    label = {k: _short(k if names is None else names[k], 20) for k in shown}
-    group = {k: "" if groups is None else _short(groups[k], 30) for k in shown}
+    label = short_and_distinct({k: k if names is None else names[k] for k in shown}, 20)
+    group = short_and_distinct({k: "" if groups is None else groups[k] for k in shown}, 30)
     colours = palette(sorted(set(group.values())))
     looks = {k: (label[k], colours[group[k]]) for k in shown}
     columns, rows = distance[shown].max() + 1, max(excerpt.height.values()) + 1
     width = 2 * max(4.5, columns * (1.15 + _LETTER * max(map(len, label.values()))))
     figure = new_figure(width, 2.3 + _ROW * rows)
-    title = _short(title or f"Attention of node {label[node]}", 300)
+    title = short(title or f"Attention of node {label[node]}", 300)
     figure.suptitle(textwrap.fill(title, int(9 * width)), fontsize=13, **LITERAL)
 
-    scale = _AREA / (abs(weights[:, shown]).max() or 1)
+    area = _AREA / (abs(weights[:, shown]).max() or 1)
     channels = ", mean over channels" if attention.gated else ""
     headings = "One-hop attention", f"Multi-hop attention, K = {hops}{channels}"
     for axes, weight, heading in zip(figure.subplots(1, 2), weights, headings, strict=True):
@@ -90,7 +92,7 @@ def plot_neighbourhood(
         axes.spines[:].set_color("0.85")
         _draw_edges(axes, matrix, excerpt, distance, weight)
         for k in shown:
-            _draw_node(axes, (distance[k], excerpt.height[k]), weight[k], scale, *looks[k])
+            _draw_node(axes, (distance[k], excerpt.height[k]), weight[k], area, *looks[k])
         _write_totals(axes, weight, distance, shown, rows)
     if groups is not None:
         dots = [figure.axes[0].scatter([], [], 50, color=colour) for colour in colours.values()]
@@ -99,12 +101,6 @@ def plot_neighbourhood(
             figure, dots, [*colours], loc="outside lower center", ncols=across, fontsize=9
         )
     return figure
-
-
-def _short(label: object, most: int) -> str:
-    text = str(label.item() if isinstance(label, Tensor) else label)
-    text = "".join(char if char.isprintable() else " " for char in text)
-    return text if len(text) <= most else text[: most - 1] + "…"
 
 
 def _percent(weight: float) -> str:

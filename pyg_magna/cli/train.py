@@ -1,8 +1,9 @@
 """``pyg-magna train``"""
 
 import argparse
+from functools import partial
 
-from pyg_magna.cli.arguments import add_training_arguments, changed_settings, positive
+from pyg_magna.cli.arguments import add_training_arguments, changed_settings, positive, reading
 from pyg_magna.cli.heap import keep_freed_memory
 
 HELP = "train and evaluate a model"
@@ -19,6 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     from pyg_magna.tasks import train
     from pyg_magna.tasks.training import distributed
+    from pyg_magna.tasks.training.result import summarize
 
     keep_freed_memory()
     with distributed.joined(args.device) as device:
@@ -33,6 +35,8 @@ def run(args: argparse.Namespace) -> None:
             out=args.out,
             overwrite=args.overwrite,
             progress=not args.quiet,
+            announce=partial(print, flush=True),
+            **reading(args),
         )
         if distributed.rank() == 0:
-            print(trained.summary())
+            print(summarize(trained.result))

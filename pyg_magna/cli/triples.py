@@ -1,8 +1,6 @@
 """The part of ``pyg-magna predict`` that only a run on a knowledge graph takes."""
 
 import argparse
-import io
-import sys
 
 from pyg_magna.cli.arguments import positive
 from pyg_magna.errors import UsageError
@@ -58,7 +56,5 @@ def predict(args: argparse.Namespace) -> None:
             f"{rank}\t{printable(name)}\t{score:.3f}\t{'known' if known else 'new'}"
             for rank, (name, score, known) in enumerate(found, 1)
         ]
-    if isinstance(sys.stdout, io.TextIOWrapper):  # The terminal's encoding may lack a character.
-        sys.stdout.reconfigure(errors="backslashreplace")
     for line in lines:
         print(line)

@@ -2,7 +2,7 @@
 
 import argparse
 
-from pyg_magna.cli.arguments import add_training_arguments, changed_settings, positive
+from pyg_magna.cli.arguments import add_training_arguments, changed_settings, positive, reading
 from pyg_magna.cli.heap import keep_freed_memory
 
 HELP = "search for a preset, on validation data only"
@@ -37,5 +37,6 @@ def run(args: argparse.Namespace) -> None:
         root=args.root,
         device=args.device,
         progress=not args.quiet,
+        **reading(args),
     )
     print(tuned.summary())

@@ -31,6 +31,7 @@ class Task(ABC):
     settings_type: ClassVar[type[Settings]]
     models: ClassVar[dict[str, Model]]
     folds: ClassVar[int] = 1  # With more, seed n is tested on fold n % folds.
+    edgeless_models: ClassVar[tuple[str, ...]] = ()  # They cannot read edge weights or features.
 
     metric: str  # Chooses the best epoch. Higher is better.
     model_args: Values  # What a model needs to know about the data, such as `in_channels`.
@@ -74,7 +75,7 @@ class Task(ABC):
         return best
 
     def majority(self) -> Metrics | None:
-        """The test metrics of always predicting the commonest class, if the task has classes."""
+        """The test metrics of always predicting the commonest class, or the mean amount."""
         return None
 
     @property
@@ -89,6 +90,10 @@ class Task(ABC):
         """What to leave out of the default search space, for this data and these settings."""
         fixes_hops = isinstance(self.settings.options.get("theta"), list | tuple)
         return ["options.K", "options.alpha"] if fixes_hops else []
+
+    def tuned_changes(self) -> Values:
+        """What a search adds to its preset, so that training with it stays honest."""
+        return {}
 
     def checkpoint_extras(self) -> Mapping[str, object]:
         """What a checkpoint must carry for the model to be used without the data set."""

@@ -14,9 +14,7 @@ def task_for(data: object) -> type[Task]:
     for task_class in TASKS:
         if task_class.accepts(data):
             return task_class
-    raise UsageError(
-        f"'data' cannot be a {type(data).__name__}; see help(train) for what it can be"
-    )
+    raise UsageError(f"no task trains on a {type(data).__name__}")
 
 
 def task_of_kind(kind: str) -> type[Task]:

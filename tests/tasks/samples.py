@@ -1,12 +1,14 @@
 """Small generated data sets, and short ways to train on them."""
 
+import csv
 from contextlib import contextmanager
 
 import pytest
 import torch
 from torch_geometric.data import Data
 
-from pyg_magna.tasks import train
+from pyg_magna.tasks import KnowledgeGraph, Reading, train
+from pyg_magna.tasks.data.objects import read_objects
 from pyg_magna.tasks.registry import task_for
 
 
@@ -52,6 +54,7 @@ def write_towns(folder):
 
 def make_task(data, device="cpu", **settings):
     """The task for this data, with these settings and no preset."""
+    data = data if isinstance(data, KnowledgeGraph) else read_objects(data, Reading(directed=True))
     kind = task_for(data)
     return kind(data, settings=kind.settings_type(**settings), device=torch.device(device))
 
@@ -75,3 +78,26 @@ def full_disk(room):
 
 
 SMALL_KG = {"options.channels": 16, "epochs": 25, "lr": 0.03}
+
+
+def write_tables(folder, nodes=60, **columns):
+    """Users of three teams, who link within their team. Returns what ``train`` needs besides.
+
+    Each of ``columns`` maps a user's number to a cell, or removes the column if it is ``None``.
+    """
+    columns = {
+        "user": lambda k: f"u{k}",
+        "score": lambda k: k % 3 + k * 7 % 11 / 4,
+        "city": lambda k: ["Köln", "New York"][k % 2],
+        "team": lambda k: "" if k % 10 == 9 else "abc"[k % 3],
+    } | columns
+    columns = {name: cell for name, cell in columns.items() if cell is not None}
+    name = columns["user"]
+    rows = ([cell(k) for cell in columns.values()] for k in range(nodes))
+    pairs = [(k, k - step) for k in range(nodes) for step in (3, 9) if k >= step]
+    edges = ([name(a), name(b)] for a, b in pairs)
+    folder.mkdir(exist_ok=True)
+    for file, table in ("nodes", [columns, *rows]), ("edges", [["a", "b"], *edges]):
+        with open(folder / f"{file}.csv", "w", encoding="utf-8", newline="") as out:
+            csv.writer(out, lineterminator="\n").writerows(table)
+    return folder / "nodes.csv", {"edges": folder / "edges.csv", "target": "team"}

@@ -31,7 +31,7 @@ def test_a_run_is_never_overwritten_unasked(tmp_path):
     assert len(quiet(communities(), seeds=3, out=tmp_path).result["seeds"]) == 3
     quiet(communities(seed=1), out=tmp_path, overwrite=True)
     names = {path.name for path in tmp_path.iterdir()} - {CURVES}
-    assert sorted(names) == ["result.json", "seed-0.pt"]
+    assert sorted(names) == ["result.json", "run-data.pt", "seed-0.pt"]
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from torch_geometric.typing import WITH_PYG_LIB, WITH_TORCH_SPARSE
 
 from pyg_magna.errors import UsageError
-from pyg_magna.tasks import train, tune
-from pyg_magna.tasks.nodes.stored import restore_nodes
+from pyg_magna.tasks import load, train, tune
 from pyg_magna.tasks.setup import set_up
 from pyg_magna.tasks.training import checkpoint, folder, loop
 from tests.support import assert_close
@@ -32,8 +31,7 @@ def test_the_winner_is_the_model_that_its_recipe_trains_alone(tmp_path):
     assert race["chosen"] == "stack" and list(race["val"]) == list(RECIPES)
     assert run.result["val"]["brier"]["mean"] == max(race["val"].values())
     assert run.result["test"] == alone.result["test"] and "stack (1)" in run.summary()
-    stored = restore_nodes(tmp_path, data=data)
-    assert_close(stored.logits(stored.graphs[0]), run.models[0](data.x, data.edge_index))
+    assert_close(load(tmp_path).predict(), run.models[0](data.x, data.edge_index).softmax(1))
 
 
 @pytest.mark.parametrize("make", [communities, separate_graphs])
@@ -67,7 +65,7 @@ def test_a_race_that_is_stopped_at_every_checkpoint_ends_with_the_same_bits(tmp_
             resumed = quiet(data, **options, out=tmp_path)
         except KeyboardInterrupt:
             stops += 1
-            restore_nodes(tmp_path, data=data)  # The best model so far can always be opened.
+            load(tmp_path)  # The best model so far can always be opened.
     assert stops > 6 and resumed.result["recipes"] == whole.result["recipes"]
     a, b = (run.models[0].state_dict().values() for run in (whole, resumed))
     assert all(map(torch.equal, a, b))

@@ -5,9 +5,9 @@ import torch
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks import train, tune
-from pyg_magna.tasks.nodes.metrics import brier
 from pyg_magna.tasks.nodes.task import MaskedNodes
 from pyg_magna.tasks.setup import set_up
+from pyg_magna.tasks.targets import Classes
 from pyg_magna.tasks.tuning import trials
 from tests.tasks.samples import (
     SMALL_KG,
@@ -43,7 +43,7 @@ def test_the_search_improves_a_poor_preset_without_the_test_split(tmp_path, monk
 def test_the_brier_objective_ignores_the_scale_of_the_logits(tmp_path):
     logits, y = torch.tensor([[1.0, 0]] * 4), torch.tensor([0, 0, 0, 1])
     for scale in 0.1, 1.0, 4.0:  # The best probabilities are 3/4 and 1/4.
-        assert brier(scale * logits, y) == pytest.approx(1 - 2 * 0.75 * 0.25, abs=2e-3)
+        assert Classes(2).brier(scale * logits, y) == pytest.approx(1 - 2 * 0.75 * 0.25, abs=2e-3)
     scores = [
         quiet(tmp_path / name, objective=name, trials=1).score for name in ("brier", "accuracy")
     ]

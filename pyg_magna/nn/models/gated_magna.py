@@ -50,6 +50,7 @@ class GatedMAGNA(torch.nn.Module):
             (default: :obj:`False`)
         use_labels (bool, optional): Whether known labels are an input, as in `"Masked Label
             Prediction" <https://arxiv.org/abs/2009.03509>`_. (default: :obj:`False`)
+        label_channels (int, optional): Size of a label. (default: :obj:`out_channels`)
         **kwargs (optional): Additional arguments of :class:`MAGNAConv`, where :obj:`K` defaults
             to 4 and :obj:`share_weights` to :obj:`True`.
     """
@@ -70,6 +71,7 @@ class GatedMAGNA(torch.nn.Module):
         degree: bool = True,
         feature_count: bool = False,
         use_labels: bool = False,
+        label_channels: int | None = None,
         **kwargs: Any,
     ) -> None:
         super().__init__()
@@ -91,7 +93,9 @@ class GatedMAGNA(torch.nn.Module):
         self.lin_in = Linear(in_channels, hidden_channels)
         self.degree_encoder = CountEncoder(hidden_channels) if degree else None
         self.count_encoder = CountEncoder(hidden_channels) if feature_count else None
-        self.lin_labels = Linear(out_channels, hidden_channels, bias=False) if use_labels else None
+        self.lin_labels = None
+        if use_labels:
+            self.lin_labels = Linear(label_channels or out_channels, hidden_channels, bias=False)
         kwargs = _CONV_DEFAULTS | kwargs
         self.convs = ModuleList(
             MAGNAConv(
@@ -115,12 +119,23 @@ class GatedMAGNA(torch.nn.Module):
         for module in self.children():
             reset(module)
 
-    def forward(self, x: Tensor, edge_index: Adj, *, labels: OptTensor = None) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Adj,
+        edge_weight: OptTensor = None,
+        edge_attr: OptTensor = None,
+        *,
+        labels: OptTensor = None,
+    ) -> Tensor:
         r"""Runs the forward pass of the module.
 
         Args:
             x (torch.Tensor): The node features, dense or sparse.
             edge_index (torch.Tensor or SparseTensor): The edge indices.
+            edge_weight (torch.Tensor, optional): As for :class:`MAGNAConv`. (default: :obj:`None`)
+            edge_attr (torch.Tensor, optional): With :obj:`edge_dim`, the edge features.
+                (default: :obj:`None`)
             labels (torch.Tensor, optional): With :obj:`use_labels`, a one-hot row per node, or a
                 row of zeros where the label is unknown. In training, hide the labels of the nodes
                 that the loss is taken on. (default: :obj:`None`)
@@ -133,14 +148,16 @@ class GatedMAGNA(torch.nn.Module):
         if self.lin_labels is None and labels is not None:
             raise ValueError("'labels' were given, but the model has no 'use_labels'")
         if self.lin_labels is not None:
-            shape = x.size(0), self.out_channels
+            shape = x.size(0), self.lin_labels.in_channels
             labels = x.new_zeros(shape) if labels is None else labels
             if labels.shape != shape:
                 raise ValueError(f"'labels' must have shape {shape} (got {tuple(labels.shape)})")
             x = x + project(self.lin_labels, labels.to(self.lin_labels.weight.dtype))
         x = dropout(x, self.embedding_dropout, self.training)
+        edges = {"edge_weight": edge_weight, "edge_attr": edge_attr}
+        edges = {name: value for name, value in edges.items() if value is not None}
         for conv, norm in zip(self.convs, self.norms, strict=True):
-            x = x + dropout(norm(conv(x, edge_index)).relu(), self.dropout, self.training)
+            x = x + dropout(norm(conv(x, edge_index, **edges)).relu(), self.dropout, self.training)
         return project(self.lin_out, x)
 
     def __repr__(self) -> str:

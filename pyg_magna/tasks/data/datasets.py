@@ -4,15 +4,15 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
-import torch
 from torch_geometric.data import Dataset
-from torch_geometric.data.data import Data, DataEdgeAttr, DataTensorAttr
-from torch_geometric.data.storage import GlobalStorage
 from torch_geometric.datasets import PPI, FB15k_237, Planetoid, TUDataset, WordNet18RR
 
 from pyg_magna.errors import UsageError, is_out_of_memory
 from pyg_magna.tasks.base import SPLITS
+from pyg_magna.tasks.data import saved
+from pyg_magna.tasks.data.reading import Reading
 from pyg_magna.tasks.data.triples import FILES, read_triples
+from pyg_magna.tasks.data.triples import SUFFIXES as TRIPLE_SUFFIXES
 from pyg_magna.tasks.names import unknown
 
 
@@ -35,17 +35,52 @@ _DATASETS = {
 }
 
 
+def is_table(given: str | Path, reading: Reading) -> bool:
+    """Whether the user means a node table. Without these options, a text file holds triples."""
+    suffix = Path(given).suffix.lower()
+    is_text = suffix not in saved.SUFFIXES and Path(given).expanduser().is_file()
+    named = reading.edges is not None or (is_text and reading.target is not None)
+    return suffix not in saved.SUFFIXES and (named or suffix in (".parquet", ".pq"))
+
+
 def resolve(given: str | Path) -> str | Path:
-    """A data set's name, or the path of a folder of triples or of saved graphs."""
-    path, spelt = Path(given), str(given).lower()
+    """A data set's name, or the path of triples or of saved graphs."""
+    path, spelt = Path(given).expanduser(), str(given).lower()
     aliases = {key: name for name, each in _DATASETS.items() for key in (name, each.title.lower())}
-    if (path / FILES[0]).is_file() or (path.suffix == ".pt" and path.is_file()):
+    is_data_file = path.suffix.lower() in (*saved.SUFFIXES, *TRIPLE_SUFFIXES)
+    if (path / FILES[0]).is_file() or (is_data_file and path.is_file()):
         return path
     if isinstance(given, str) and spelt in aliases:
         return aliases[spelt]
+    if (path / "raw" / FILES[0]).is_file():
+        return path / "raw"
     if path.is_dir():
-        return path / "raw" if (path / "raw" / FILES[0]).is_file() else path
+        return processed if (processed := path / "processed" / "data.pt").is_file() else path
+    if path.is_file():
+        raise UsageError(
+            f"{path} must end in {', '.join((*saved.SUFFIXES, *TRIPLE_SUFFIXES))}, or be a node "
+            "table that comes with --edges and --target"
+        )
+    if is_data_file:
+        raise UsageError(f"there is no file {path}")
     raise unknown("data set or folder", str(given), _DATASETS)
+
+
+def files_in(*given: str | Path | None) -> list[Path]:
+    """These files, and the files of triples in these folders."""
+    paths = [Path(path).expanduser().resolve() for path in given if path is not None]
+    folders = [folder for path in paths if path.is_dir() for folder in (path, path / "raw")]
+    within = [file for folder in folders for file in folder.glob("*")]
+    return paths + [file for file in within if file.suffix.lower() in TRIPLE_SUFFIXES]
+
+
+def objects(given: object, root: str | Path | None) -> object:
+    """PyG objects as they are, or those that a name or a path stands for."""
+    if not isinstance(given, str | Path):
+        return given
+    if kind(source := resolve(given)) == "triples":
+        raise UsageError(f"the run was trained on PyG objects, so {given} must be a .pt file")
+    return load(source, root)
 
 
 def label(source: str | Path) -> str:
@@ -59,12 +94,12 @@ def kind(source: str | Path) -> str | None:
     """The kind of task, if it is known without loading the data."""
     if isinstance(source, str):
         return _DATASETS[source].kind
-    return None if source.is_file() else "triples"
+    return None if source.suffix.lower() in saved.SUFFIXES and source.is_file() else "triples"
 
 
 def load(source: str | Path, root: str | Path | None) -> object:
     if isinstance(source, Path):
-        return _saved_graphs(source) if source.is_file() else read_triples(source)
+        return read_triples(source) if kind(source) else saved.load_graphs(source)
     named = _DATASETS[source]
     folder = Path(root or os.environ.get("PYG_MAGNA_DATA") or "data").expanduser() / named.title
     if named.pyg_class is None:
@@ -117,16 +152,3 @@ def _not_found(named: _Named, folder: Path, *, missing: list[str], cause: str) -
         f"{named.title} was not found, and {cause}. Put these files in {folder / 'raw'}, or point "
         f"--root at the folder that holds {named.title}/raw: {', '.join(missing)}"
     )
-
-
-def _saved_graphs(path: Path) -> object:
-    try:
-        with torch.serialization.safe_globals([Data, DataEdgeAttr, DataTensorAttr, GlobalStorage]):
-            return torch.load(path, map_location="cpu", weights_only=True)
-    except Exception as error:  # A damaged file can fail anywhere in the unpickler.
-        if is_out_of_memory(error):
-            raise
-        raise UsageError(
-            f"cannot read {path} ({type(error).__name__}); it must come from torch.save, and hold "
-            "only Data objects, tensors, lists and dicts"
-        ) from error

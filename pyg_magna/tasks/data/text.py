@@ -26,13 +26,14 @@ def write_csv(path: str | Path, header: Sequence[str], rows: Iterable[Iterable[o
     def write(file: IO[bytes]) -> None:
         text = io.TextIOWrapper(file, encoding="utf-8", newline="")
         writer = csv.writer(text, lineterminator="\n")
-        writer.writerow(map(_inert, header))
-        writer.writerows(map(_inert, row) for row in rows)
+        writer.writerow(map(inert, header))
+        writer.writerows(map(inert, row) for row in rows)
         text.detach()  # Flushes, and leaves the file open for its owner.
 
     write_atomically(Path(path), write)
 
 
-def _inert(cell: object) -> object:
+def inert(cell: object) -> object:
+    """Text that a spreadsheet would run, behind an apostrophe. Anything else as it is."""
     is_formula = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
     return f"'{cell}" if is_formula else cell

@@ -29,8 +29,10 @@ class PooledMAGNA(torch.nn.Module):
         self.lin_hidden = torch.nn.Linear(hidden_channels, hidden_channels)
         self.lin_out = torch.nn.Linear(hidden_channels, out_channels)
 
-    def forward(self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None) -> Tensor:
-        pooled = global_mean_pool(self.encoder(x, edge_index), batch)
+    def forward(
+        self, x: Tensor, edge_index: Tensor, batch: Tensor | None = None, **edges: Tensor
+    ) -> Tensor:
+        pooled = global_mean_pool(self.encoder(x, edge_index, **edges), batch)
         return self.lin_out(self.lin_hidden(pooled).relu())
 
 

@@ -1,23 +1,23 @@
-"""Classifying whole graphs, with stratified cross-validation."""
+"""Predicting whole graphs, with stratified cross-validation."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
+from copy import deepcopy
 from pathlib import Path
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
-from torch_geometric.data import Data, Dataset
-from torch_geometric.utils import cumsum
 
 from pyg_magna.errors import UsageError
 from pyg_magna.nn import GAM
 from pyg_magna.tasks.base import Metrics, Task
-from pyg_magna.tasks.data.checks import checked_graph, count_classes
 from pyg_magna.tasks.data.fingerprint import fingerprint
+from pyg_magna.tasks.data.form import GraphData
+from pyg_magna.tasks.graphs.batches import Batches
+from pyg_magna.tasks.graphs.classifier import GraphClassifier
 from pyg_magna.tasks.graphs.models import MODELS
 from pyg_magna.tasks.graphs.settings import GraphSettings
-
-_EVALUATED_TOGETHER = 256
+from pyg_magna.tasks.settings.shared import Settings, Values
+from pyg_magna.tasks.targets import Target, count_outputs, target_for
 
 
 class Graphs(Task):
@@ -28,53 +28,78 @@ class Graphs(Task):
     folder = Path(__file__).parent
     settings_type = GraphSettings
     models = MODELS
-    metric = "accuracy"
+    edgeless_models = ("gam", "gam-memory")
     folds = 5
 
     settings: GraphSettings
 
-    def __init__(
-        self, data: Sequence[Data], *, settings: GraphSettings, device: torch.device
-    ) -> None:
+    def __init__(self, data: GraphData, *, settings: GraphSettings, device: torch.device) -> None:
         super().__init__(data, settings=settings, device=device)
-        if len(data) < 2 * self.folds:
-            raise UsageError(f"cross-validation needs {2 * self.folds} graphs (got {len(data)})")
-        graphs = [checked_graph(graph, normalize=settings.normalize_features) for graph in data]
-        for number, graph in enumerate(graphs):
-            if (
-                graph.y.numel() != 1
-                or graph.x.shape[1:] != graphs[0].x.shape[1:]
-                or not len(graph.x)
-            ):
-                raise UsageError(
-                    f"graph {number} needs one class in 'y', a node, and features like the first's"
-                )
-        x, y = torch.cat([g.x for g in graphs]), torch.cat([g.y.view(1) for g in graphs])
-        edge_index = torch.cat([graph.edge_index for graph in graphs], 1).long()
-        counts = torch.tensor([[len(graph.x), graph.num_edges] for graph in graphs])
-        classes = count_classes(y)
+        self.data, graphs, form = data, data.graphs, data.form
+        if len(graphs) < 2 * self.folds:
+            raise UsageError(f"cross-validation needs {2 * self.folds} graphs (got {len(graphs)})")
+        if settings.model in self.edgeless_models and (form.regression or form.several):
+            raise UsageError(f"{settings.model!r} needs one class per graph in 'y'")
+        self.y = y = torch.cat([graph.y for graph in graphs])
+        if not (labelled := form.labelled(y)).all():
+            raise UsageError(f"graph {int(labelled.int().argmin())}: 'y' is negative or NaN")
+        self.batches = Batches(graphs, settings=settings, device=device)
+        (x, edge_index, counts), outputs = self.batches.identifying, count_outputs(form, y)
         self.sizes = {"graphs": len(y), "nodes": len(x), "edges": edge_index.size(1)}
-        self.sizes |= {"features": x.size(1), "classes": classes}
-        self.fingerprint = fingerprint(x, y, edge_index, counts)
-        if settings.max_degree is not None:
-            degree = torch.cat([g.edge_index[0].bincount(minlength=len(g.x)) for g in graphs])
-            one_hot = x.new_zeros(len(x), settings.max_degree + 1)
-            one_hot[torch.arange(len(x)), degree.clamp(max=settings.max_degree).long()] = 1
-            x = torch.cat([x, one_hot], 1)
-        self.model_args = {"in_channels": x.size(1), "out_channels": classes}
+        self.sizes |= {"features": 0 if form.featureless else x.size(1)}
+        self.sizes |= {} if form.regression else {"classes": outputs}
+        self.fingerprint = fingerprint(x, y, edge_index, counts, *data.identifying())
+        self.model_args = {"in_channels": self.batches.x.size(1), "out_channels": outputs}
+        self.model_args["form"] = vars(form)
 
-        # Sorted by class, so that every fifth graph makes a stratified fold.
-        shuffled = torch.randperm(len(y), generator=torch.Generator().manual_seed(0))
-        self.order = shuffled[y[shuffled].argsort(stable=True)]
-        self.x, self.y, self.edge_index = x.to(device), y.long().to(device), edge_index.to(device)
-        self.counts, self.begins = counts.to(device), cumsum(counts).to(device)
+        # Sorted by class or amount, so that every fifth graph makes a stratified fold.
+        self.order = torch.randperm(len(y), generator=torch.Generator().manual_seed(0))
+        if not form.several:
+            self.order = self.order[y[self.order].argsort(stable=True)]
+        self.targets = [target_for(form, outputs) for _ in range(self.folds)]
+        for fold, target in enumerate(self.targets):
+            target.fit(y[self._split("train", fold)])
+        self.metric = self.target.objectives(y[self._split("val", 0)])[0]
 
     @classmethod
     def accepts(cls, data: object) -> bool:
-        return isinstance(data, list | Dataset)
+        return isinstance(data, GraphData) and data.form.level == "graphs"
 
-    def _split(self, split: str) -> Tensor:
-        tested = torch.arange(len(self.order)) % self.folds == self.fold
+    @classmethod
+    def create_model(cls, settings: Settings, model_args: Values) -> torch.nn.Module:
+        assert isinstance(settings, GraphSettings)
+        reads_edges = settings.model not in cls.edgeless_models
+        model = GraphClassifier(model_args, settings=settings, reads_edges=reads_edges)
+        model.net = super().create_model(settings, model.net_args)
+        return model if model.is_needed() else model.net
+
+    def build_model(self) -> torch.nn.Module:
+        model = self.create_model(self.settings, self.model_args)
+        if isinstance(model, GraphClassifier):
+            model.target = deepcopy(self.target)
+            if model.edges is not None:
+                model.edges.fit([self.batches.join(self.split("train")).cpu()])
+        return model.to(self.device)
+
+    def tuned_changes(self) -> Values:
+        return {"tuned": True}
+
+    def checkpoint_extras(self) -> Mapping[str, object]:
+        return {"model_args": self.model_args}
+
+    @property
+    def target(self) -> Target:
+        return self.targets[self.fold]
+
+    def split(self, split: str) -> Tensor:
+        """The graphs of this fold's split. What a search has validated on is tested by no fold."""
+        chosen = self._split(split, self.fold)
+        if split == "test" and self.settings.tuned:
+            return chosen[~torch.isin(chosen, self._split("val", 0))]
+        return chosen
+
+    def _split(self, split: str, fold: int) -> Tensor:
+        tested = torch.arange(len(self.order)) % self.folds == fold
         if split == "test":
             return self.order[tested]
         others = self.order[~tested]
@@ -82,30 +107,27 @@ class Graphs(Task):
 
     @property
     def num_items(self) -> int:
-        return len(self._split("train"))
-
-    def _join(self, chosen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """``x``, ``edge_index`` and ``batch`` of the chosen graphs, with no loop over them."""
-        counts = self.counts[chosen]
-        joined = cumsum(counts)[:-1]
-        shift = self.begins[chosen] - joined
-        batch, owner = map(torch.repeat_interleave, counts.T)
-        nodes = torch.arange(len(batch), device=self.device) + shift[batch, 0]
-        edges = torch.arange(len(owner), device=self.device) + shift[owner, 1]
-        return self.x[nodes], self.edge_index[:, edges] + joined[owner, 0], batch
+        return len(self.split("train"))
 
     def loss(self, model: torch.nn.Module, batch: Tensor, share: slice) -> tuple[Tensor, int]:
-        chosen = self._split("train")[batch[share]].to(self.device)
-        inner = getattr(model, "module", model)  # DistributedDataParallel hides `loss`.
-        y = self.y[chosen]
-        if isinstance(inner, GAM):
-            return inner.loss(model(*self._join(chosen), return_walks=True), y) * len(y), len(y)
-        return F.cross_entropy(model(*self._join(chosen)), y, reduction="sum"), len(y)
+        chosen = self.split("train")[batch[share]]
+        inner, y = getattr(model, "module", model), self.y[chosen]  # DDP hides `loss`.
+        if isinstance(net := getattr(inner, "net", inner), GAM):
+            walks = self.batches.run(model, chosen, return_walks=True)
+            return net.loss(walks, y.long().to(self.device)) * len(y), len(y)
+        return self.target.loss(self.batches.run(model, chosen), y), y.numel()
 
-    @torch.no_grad()
+    def validate(self, model: torch.nn.Module) -> Metrics:
+        return self._metrics(model, "val", names=[self.metric])
+
     def evaluate(self, model: torch.nn.Module, split: str) -> Metrics:
-        chosen = self._split(split).to(self.device)
-        parts = chosen.split(_EVALUATED_TOGETHER)
-        logits, y = torch.cat([model(*self._join(part)) for part in parts]), self.y[chosen]
-        right = int((logits.argmax(1) == y).sum())
-        return {"accuracy": right / len(y), "loss": float(F.cross_entropy(logits, y))}
+        return self._metrics(model, split, names=None)
+
+    def full_validation(self, model: torch.nn.Module, best: Metrics) -> Metrics:
+        return self.evaluate(model, "val") | best
+
+    def _metrics(self, model: torch.nn.Module, split: str, *, names: list[str] | None) -> Metrics:
+        chosen = self.split(split)
+        out, y = self.batches.outputs(model, chosen).cpu(), self.y[chosen]
+        metrics = self.target.scores(out, y, names=names)
+        return metrics | {"loss": -self.target.log_likelihood(out, y)}

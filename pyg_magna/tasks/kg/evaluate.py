@@ -7,8 +7,9 @@ import torch
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks.kg.stored import NewData, checkpoint_of, graph_for, stored_model
-from pyg_magna.tasks.training.checkpoint import Checkpoint, checkpoint_paths, load_checkpoint
-from pyg_magna.tasks.training.result import Result, _over_seeds
+from pyg_magna.tasks.training.checkpoint import Checkpoint
+from pyg_magna.tasks.training.restore import trained_seeds
+from pyg_magna.tasks.training.result import Result, over_seeds
 
 
 def evaluate(run: str | Path | Sequence[Checkpoint], *, data: NewData = None) -> Result:
@@ -26,8 +27,7 @@ def evaluate(run: str | Path | Sequence[Checkpoint], *, data: NewData = None) ->
     """
     if isinstance(run, str | Path):
         checkpoint_of(run)  # Refuses any other folder.
-        paths = sorted(checkpoint_paths(Path(run)), key=lambda path: (len(path.name), path.name))
-        run = [seed for seed in map(load_checkpoint, paths) if seed.state.val is not None]
+        run = list(trained_seeds(Path(run)).values())
     # In a run that was begun earlier and extended since, only the later seeds have them.
     newest = next((seed for seed in run if "test_triples" in seed.extras), None)
     if data is None and newest is None:
@@ -41,4 +41,4 @@ def evaluate(run: str | Path | Sequence[Checkpoint], *, data: NewData = None) ->
             newest or run[0], data, inductive=model.inductive, required=("train", "test")
         )
         metrics.append(graph.facts.evaluate(model, "test", device=torch.device("cpu")))
-    return _over_seeds(metrics)
+    return over_seeds(metrics)

@@ -42,6 +42,17 @@ class Predictor:
         entity = self.graph.entities.number(str(tail if head is None else head))
         return [entity, relations.number(relation) + inverse]
 
+    def read(self, queries: Path) -> tuple[list[list[str]], list[list[int]]]:
+        """The cells of each query in a file, and its numbers."""
+        table, numbers = read_queries(queries), []
+        for row in table.rows:
+            head, relation, tail = row.cells
+            try:
+                numbers.append(self.query(head=head or None, relation=relation, tail=tail or None))
+            except UsageError as error:
+                raise table.error(row, error) from None
+        return [row.cells for row in table.rows], numbers
+
     @torch.no_grad()
     def answers(self, queries: Tensor, *, top: int, new: bool) -> Iterator[list[Prediction]]:
         """The best answers to each of ``queries [Q, 2]``."""
@@ -119,18 +130,11 @@ def predict_file(
     Raises:
         ValueError: If a query is malformed or has an unknown name. Nothing is written then.
     """
-    table = read_queries(Path(queries))
-    if Path(out).exists() and table.path.samefile(out):
+    predictor = Predictor(run, data)
+    cells, numbers = predictor.read(Path(queries))
+    if Path(out).exists() and Path(queries).samefile(out):
         raise UsageError(f"the answers would replace the queries in {out}; choose another file")
-    predictor, numbers = Predictor(run, data), []
-    for row in table.rows:
-        head, relation, tail = row.cells
-        try:
-            numbers.append(predictor.query(head=head or None, relation=relation, tail=tail or None))
-        except UsageError as error:
-            raise table.error(row, error) from None
-    answers = predictor.answers(torch.tensor(numbers), top=top, new=new)
-    write_answers(out, [row.cells for row in table.rows], answers)
+    write_answers(out, cells, predictor.answers(torch.tensor(numbers), top=top, new=new))
     return len(numbers)
 
 

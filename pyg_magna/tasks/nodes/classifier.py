@@ -5,40 +5,58 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+from torch_geometric.data import Data
 from torch_geometric.typing import Adj, OptTensor
 from torch_geometric.utils import degree
 
 from pyg_magna.graph import endpoints
+from pyg_magna.graph.adjacency import is_edge_list
 from pyg_magna.tasks.data.fingerprint import fingerprint
-from pyg_magna.tasks.nodes.features import ColumnScaler
+from pyg_magna.tasks.data.form import Form
+from pyg_magna.tasks.edge_encoder import edge_data
 from pyg_magna.tasks.nodes.settings import NodeSettings
+from pyg_magna.tasks.scaling import ColumnScaler
+from pyg_magna.tasks.settings.shared import Values
+from pyg_magna.tasks.wrapper import Wrapper
 
 
-class NodeClassifier(torch.nn.Module):
+class NodeClassifier(Wrapper):
     """What a node task trains, stores and returns. ``net`` is the network itself.
 
     If the network takes labels as input, the classifier also keeps the training labels. It uses
     them whenever it is called on the graph that it was trained on.
     """
 
-    known_labels: Tensor  # A row per node of the training graph. Only training nodes have ones.
+    known_labels: Tensor  # A row per node of the training graph. Only training nodes fill theirs.
     graph_id: Tensor
 
-    def __init__(self, net: torch.nn.Module, *, in_channels: int, settings: NodeSettings) -> None:
-        super().__init__()
-        self.net = net
-        self.scaler = ColumnScaler(in_channels) if settings.scale_features else None
+    def __init__(self, model_args: Values, *, settings: NodeSettings, reads_edges: bool) -> None:
+        super().__init__(model_args, reads_edges=reads_edges)
+        self.columns = model_args["in_channels"]
+        self.scaler = (
+            ColumnScaler(self.net_args["in_channels"]) if settings.scale_features else None
+        )
         self.normalize = settings.normalize_features
         self.use_labels = settings.use_labels
+        self.training_graph: Data | None = None  # Lends its edge data to a call that omits that.
         if self.use_labels:
-            self.register_buffer("known_labels", torch.zeros(0, 0, dtype=torch.bool))
+            dtype = torch.float if self.form.regression else torch.bool
+            self.register_buffer("known_labels", torch.zeros(0, 0, dtype=dtype))
             self.register_buffer("graph_id", torch.zeros(8, dtype=torch.uint8))
+            if self.form.regression:
+                self.net_args["label_channels"] = self.target.label_channels
         self.register_load_state_dict_pre_hook(_before_loading)
 
     def forward(
-        self, x: Tensor, edge_index: Adj, *, labels: OptTensor = None, prepared: bool = False
+        self,
+        x: Tensor,
+        edge_index: Adj,
+        *,
+        labels: OptTensor = None,
+        prepared: bool = False,
+        **edges: Tensor,
     ) -> Tensor:
-        """The logits of every node.
+        """The logits of every node, or its amounts.
 
         Args:
             x: The features as the user passed them to ``train``.
@@ -46,35 +64,49 @@ class NodeClassifier(torch.nn.Module):
             labels: A one-hot row for each node whose label may be used, and zeros for the others.
                 The default is the training labels on the training graph, and none on any other.
                 A network that takes no labels ignores them.
-            prepared: Whether ``x`` is already scaled. Training scales it once, not at every step.
+            prepared: Whether the input comes from :meth:`prepare`. Training calls that once, not
+                at every step. Amounts then stay standardised.
+            **edges: ``edge_weight``, ``edge_attr`` and ``edge_type``, if training had them.
         """
-        if not prepared:
-            if self.use_labels and labels is None and self._was_trained_on(x, edge_index):
-                labels = self.known_labels
-            x = self._preprocess(x)
-        if self.use_labels:
-            return self.net(x, edge_index, labels=labels)
-        return self.net(x, edge_index)
+        if prepared:
+            return self.net(x, edge_index, **edges, **{"labels": labels} if self.use_labels else {})
+        graph = self._conformed(x, edge_index, **edges)
+        if self.use_labels and labels is None and self.was_trained_on(graph):
+            labels = self.known_labels
+        graph = self.prepare(graph)
+        out = self.forward(
+            graph.x, graph.edge_index, labels=labels, prepared=True, **edge_data(graph)
+        )
+        return self._in_users_units(out)
 
-    def __getattr__(self, name: str) -> Any:
-        """The network's attributes, such as its layers, are the classifier's too."""
-        try:
-            return super().__getattr__(name)
-        except AttributeError:
-            if name == "net" or name.startswith("_"):
-                raise
-            return getattr(self.net, name)
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if "form" not in state:  # Pickled by 0.4.0.
+            self.form, self.edges, self.training_graph = Form(), None, None
+            self.columns = None if self.scaler is None else len(self.scaler.center)
 
-    def _preprocess(self, x: Tensor) -> Tensor:
-        x = x.to(next(self.parameters()).dtype)
-        if self.scaler is not None and x.shape[1:] != self.scaler.center.shape:
-            columns = len(self.scaler.center)
-            raise ValueError(f"'x' must have {columns} columns (got shape {list(x.shape)})")
-        return preprocess(x, scaler=self.scaler, normalize=self.normalize)
+    def prepare(self, graph: Data) -> Data:
+        """A copy of a checked graph, as the network reads it."""
+        if graph.x.shape[1:] != (self.columns,) and (self.scaler or self.edges):
+            shape = list(graph.x.shape)
+            raise ValueError(f"'x' must have {self.columns} columns (got shape {shape})")
+        graph = self.encoded(graph)
+        x = graph.x.to(next(self.parameters()).dtype)
+        graph.x = preprocess(x, scaler=self.scaler, normalize=self.normalize)
+        return graph
 
-    def _was_trained_on(self, x: Tensor, edge_index: Adj) -> bool:
-        return len(x) == len(self.known_labels) and torch.equal(
-            identify_graph(x, edge_index), self.graph_id.cpu()
+    def _conformed(self, x: Tensor | None, edge_index: Adj, **edges: Tensor) -> Data:
+        own = self.training_graph
+        if own is not None and not edges and x is not None and is_edge_list(edge_index):
+            listed = own.edge_index[:, : edge_index.size(1)]
+            if len(x) == len(own.x) and torch.equal(listed, edge_index.to(listed)):
+                graph = Data(edge_index=own.edge_index, **edge_data(own)).to(x.device)
+                return graph.update({"x": x})
+        return super()._conformed(x, edge_index, **edges)
+
+    def was_trained_on(self, graph: Data) -> bool:
+        return len(graph.x) == len(self.known_labels) and torch.equal(
+            identify_graph(graph.x, graph.edge_index), self.graph_id.cpu()
         )
 
 

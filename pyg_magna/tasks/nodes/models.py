@@ -1,13 +1,15 @@
 """The models that node tasks train."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch_geometric.nn import Linear
-from torch_geometric.utils import degree
+from torch_geometric.typing import OptTensor
+from torch_geometric.utils import degree, scatter
 
 from pyg_magna.graph import endpoints
 from pyg_magna.nn import MAGNA, AGNNConv, GATConv, GatedMAGNA, MAGNABlock, MAGNAConv
@@ -45,6 +47,7 @@ class GAT(torch.nn.Module):
         self,
         in_channels: int,
         out_channels: int,
+        edge_dim: int | None = None,
         *,
         channels: int = 8,
         heads: int = 8,
@@ -63,15 +66,12 @@ class GAT(torch.nn.Module):
         att_dropout = dropout if att_dropout is None else att_dropout
         self.dropout, self.skip = dropout, skip
         widths = [in_channels] + [channels * heads] * (num_layers - 1)
+        gat_conv = partial(GATConv, dropout=att_dropout, edge_dim=edge_dim)
         self.hidden = torch.nn.ModuleList(
-            GATConv(
-                width, channels, heads=heads, dropout=att_dropout, residual=residual and layer > 0
-            )
+            gat_conv(width, channels, heads=heads, residual=residual and layer > 0)
             for layer, width in enumerate(widths[:-1])
         )
-        self.last = GATConv(
-            widths[-1], out_channels, heads=out_heads, concat=False, dropout=att_dropout
-        )
+        self.last = gat_conv(widths[-1], out_channels, heads=out_heads, concat=False)
         if projected_dropout > 0:
             for conv in self.modules():
                 if isinstance(conv, GATConv):
@@ -80,12 +80,19 @@ class GAT(torch.nn.Module):
         if uniform:
             _fix_uniform_attention(self)
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+    def forward(
+        self,
+        x: Tensor,
+        edge_index: Tensor,
+        edge_weight: OptTensor = None,
+        edge_attr: OptTensor = None,
+    ) -> Tensor:
+        """GATConv takes no weights. They are among the edge features too."""
         for layer, conv in enumerate(self.hidden):
-            out = conv(x, edge_index)
+            out = conv(x, edge_index, edge_attr)
             x = F.elu(out + x if self.skip and layer > 0 else out)
             x = dropout(x, self.dropout, self.training)
-        return self.last(x, edge_index)
+        return self.last(x, edge_index, edge_attr)
 
 
 class AGNN(torch.nn.Module):
@@ -161,23 +168,29 @@ class Stack(torch.nn.Module):
         if uniform:
             _fix_uniform_attention(self)
 
-    def forward(self, x: Tensor, edge_index: Tensor) -> Tensor:
+    def forward(self, x: Tensor, edge_index: Tensor, **edges: Tensor) -> Tensor:
+        scale = self.degree_scale(edge_index, len(x), edge_weight=edges.get("edge_weight"))
         for position, layer in enumerate(self.layers):
             if position > 0:
                 x = dropout(x.relu(), self.dropout, self.training)
-            x = (
-                project(layer, x)
-                if isinstance(layer, Linear)
-                else self._diffuse(layer, x, edge_index)
-            )
+            if isinstance(layer, Linear):
+                x = project(layer, x)
+            elif scale is None:
+                x = layer(x, edge_index, **edges)
+            else:
+                x = scale_rows(layer(scale_rows(x, 1 / scale), edge_index, **edges), scale)
         return x
 
-    def _diffuse(self, conv: torch.nn.Module, x: Tensor, edge_index: Tensor) -> Tensor:
+    def degree_scale(self, edge_index: Tensor, nodes: int, *, edge_weight: OptTensor) -> OptTensor:
+        """What divides each node's input to a ``MAGNAConv``, and multiplies its output."""
         if self.degree_power == 0:
-            return conv(x, edge_index)
-        degrees = degree(endpoints(edge_index)[1].long(), len(x), x.dtype) + 1
-        scale = (degrees / degrees.mean()) ** self.degree_power
-        return scale_rows(conv(scale_rows(x, 1 / scale), edge_index), scale)
+            return None
+        target = endpoints(edge_index)[1].long()
+        if edge_weight is None:
+            degrees = degree(target, nodes, next(self.parameters()).dtype) + 1
+        else:
+            degrees = scatter(edge_weight.detach(), target, dim_size=nodes) + 1
+        return (degrees / degrees.mean()) ** self.degree_power
 
 
 def blocks(

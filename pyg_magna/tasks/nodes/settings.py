@@ -8,6 +8,9 @@ from pyg_magna.tasks.settings.checks import NonNegative, Probability, Range
 from pyg_magna.tasks.settings.shared import MAX_EPOCHS, Settings
 
 CONSISTENCY_SETTINGS = ["consistency", "passes", "temperature", "confidence", "ramp_epochs"]
+# Each step shows the model a random share of the training labels, up to this one. So it learns to
+# work with all of them, as in evaluation, and from a share of 0 with none, as on a new graph.
+MOST_LABELS_SHOWN = 0.9
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +20,7 @@ class NodeSettings(Settings):
     normalize_features: bool | Literal["l2"] = False
     input_dropout: Probability = 0.0
     node_dropout: Probability = 0.0
+    least_labels_shown: Annotated[float, Range(0, MOST_LABELS_SHOWN)] = 0.0
     consistency: NonNegative = 0.0
     passes: Annotated[int, Range(1, 100)] = 2
     temperature: NonNegative = 0.5

@@ -14,7 +14,7 @@ from pyg_magna.tasks.settings.checks import Range, check_value
 from pyg_magna.tasks.settings.shared import Values
 
 # Arguments of the layers that the data decides, or that only matter with edge features.
-_NOT_OPTIONS = {"out_channels", "node_dim", "edge_dim", "fill_value"}
+_NOT_OPTIONS = {"out_channels", "label_channels", "node_dim", "edge_dim", "fill_value"}
 _MAX_HOPS = 10_000
 _WIDTH = Range(1, 65_536)  # Also the limit of any whole number that is not named below.
 _LIMITS = {

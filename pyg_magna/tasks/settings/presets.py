@@ -13,12 +13,13 @@ from pyg_magna.tasks.registry import TASKS
 from pyg_magna.tasks.settings.changes import merged, recipes_of, refuse_ignored, with_changes
 from pyg_magna.tasks.settings.checks import check_value
 from pyg_magna.tasks.settings.options import check_total_hops
-from pyg_magna.tasks.settings.shared import Settings, Values
+from pyg_magna.tasks.settings.shared import EXTENDABLE, Settings, Values, conflicting_settings
 from pyg_magna.tasks.training import format_1
 from pyg_magna.tasks.training.checkpoint import checkpoint_paths, load_checkpoint
 
 # The presets of release 0.3.0 that have since changed or gone. Its runs still resume with them.
 FORMER_PRESETS = Path(__file__).parent / "former_presets.json"
+_ADDED_SINCE_FORMAT_2 = {"least_labels_shown", "tuned"}
 
 
 class Preset(NamedTuple):
@@ -47,8 +48,8 @@ def load_settings(
         stored = format_1.own_settings(format_1_settings, task_class.kind)
         asked = _asked_in_format_1(task_class, dataset, model, preset, changes)
         defaults = asdict(task_class.settings_type())
-        if asked is not None and defaults | asked == defaults | stored:
-            return task_class.stored_settings(stored)
+        if asked is not None and not conflicting_settings(defaults | stored, defaults | asked):
+            return with_changes(task_class, task_class.stored_settings(stored), _limits(asked))
 
     given = Preset({}, complete=False) if preset is None else _find(task_class, preset)
     if model is not None and given.values.get("model", model) != model:
@@ -74,6 +75,10 @@ def load_settings(
     for recipe in recipes_of(task_class, settings).values():
         check_total_hops(recipe.options)
     return settings
+
+
+def _limits(values: Values) -> Values:
+    return {name: values[name] for name in EXTENDABLE if name in values}
 
 
 def _asked_in_format_1(
@@ -141,4 +146,5 @@ def _read(task_class: type[Task], path: Path) -> Preset:
         with_changes(task_class, task_class.settings_type(), values | {"options": {}})
         return Preset(values, complete=True, trained=True)
     # The `settings` of a result.json list every field, and so leave nothing to a default.
-    return Preset(values, complete or values.keys() >= vars(task_class.settings_type()).keys())
+    fields = vars(task_class.settings_type()).keys() - _ADDED_SINCE_FORMAT_2
+    return Preset(values, complete or values.keys() >= fields)

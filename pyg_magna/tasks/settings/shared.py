@@ -7,6 +7,7 @@ from pyg_magna.tasks.settings.checks import NonNegative, Range
 
 MAX_EPOCHS = 10_000_000
 MAX_SEEDS = 1_000
+EXTENDABLE = "epochs", "max_steps"  # Raising one extends a stored run.
 
 Values = dict[str, Any]  # Settings or options by name, as JSON holds them.
 
@@ -36,3 +37,14 @@ class Settings:
         """The model's name, and the settings that differ from the defaults."""
         defaults = asdict(type(self)()) | {"model": None}
         return {name: value for name, value in asdict(self).items() if value != defaults[name]}
+
+
+def conflicting_settings(stored: Values, wanted: Values) -> list[str]:
+    """The settings that keep a stored run from going on with ``wanted``."""
+
+    def is_raised(name: str) -> bool:
+        before, now = stored.get(name), wanted.get(name)
+        return name in EXTENDABLE and type(before) is type(now) is int and now > before
+
+    names = dict.fromkeys([*wanted, *stored])
+    return [name for name in names if stored.get(name) != wanted.get(name) and not is_raised(name)]

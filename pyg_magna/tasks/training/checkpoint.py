@@ -14,7 +14,7 @@ from pyg_magna.tasks.settings.shared import Values
 from pyg_magna.tasks.training import format_1
 from pyg_magna.tasks.training.files import write_atomically
 
-FORMAT = 2
+FORMAT = 3
 
 Weights = dict[str, Tensor]
 
@@ -40,6 +40,22 @@ class State:
     recipe: str | None = None  # Its name.
     scores: Metrics = field(default_factory=dict)  # The validation score of each finished recipe.
     running: dict[str, Any] | None = None  # The state of the recipe that is training.
+    paused: dict[str, dict[str, Any]] = field(default_factory=dict)  # Those that could train on,
+    pending: list[str] = field(default_factory=list)  # and which of them are about to.
+
+    def reopen(self) -> None:
+        """Let a seed go on under a higher limit on its epochs."""
+        self.test = None
+        if self.recipe is None:
+            return
+        if self.recipe not in self.paused and self.recipe in self.scores:
+            # It has stalled, or format 2 kept only its best weights.
+            kept = "epoch", "best_model", "best_epoch", "history", "val"
+            self.paused[self.recipe] = {name: getattr(self, name) for name in kept}
+        self.pending = [name for name in self.scores if name in self.paused]
+
+    def forget_training(self) -> None:
+        self.model, self.optimizer, self.running, self.paused = None, None, None, {}
 
 
 class Identity(TypedDict):
@@ -56,7 +72,7 @@ class Checkpoint:
     metric: str
     identity: Identity
     state: State
-    extras: Mapping[str, Any]  # From `Task.checkpoint_extras`.
+    extras: Mapping[str, Any]  # From `Task.checkpoint_extras`, and the paths of the `inputs`.
 
 
 def checkpoint_path(folder: Path, seed: int) -> Path:
@@ -82,7 +98,7 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint) -> None:
 def load_checkpoint(path: Path) -> Checkpoint:
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
-        if (version := content.pop("format")) in (1, FORMAT):
+        if (version := content.pop("format")) in range(1, FORMAT + 1):
             content = format_1.upgrade_checkpoint(content) if version == 1 else content
             return Checkpoint(
                 kind=content.pop("kind"),

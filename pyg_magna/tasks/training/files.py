@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO
@@ -16,6 +16,12 @@ def make_folder(folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     if not os.access(folder, os.W_OK):
         raise UsageError(f"cannot write to {folder}")
+
+
+def refuse_to_replace(path: Path, kept: Iterable[str | Path]) -> None:
+    """Refuse to write ``path`` if it is one of these files, under whatever name."""
+    if path.exists() and any(os.path.exists(other) and path.samefile(other) for other in kept):
+        raise UsageError(f"writing {path} would replace an input; choose another --out")
 
 
 @contextmanager

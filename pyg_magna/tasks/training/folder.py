@@ -12,7 +12,10 @@ from filelock import Timeout
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks.base import Task
-from pyg_magna.tasks.settings.shared import Values
+from pyg_magna.tasks.data.form import GraphData
+from pyg_magna.tasks.data.own import save_own_data
+from pyg_magna.tasks.settings.shared import EXTENDABLE, conflicting_settings
+from pyg_magna.tasks.setup import Origin
 from pyg_magna.tasks.training import files
 from pyg_magna.tasks.training.checkpoint import (
     FORMAT,
@@ -26,18 +29,17 @@ from pyg_magna.tasks.training.checkpoint import (
 )
 from pyg_magna.tasks.training.curves import draw_curves
 
-RESULT, CURVES, LOCK = "result.json", "learning-curves.png", ".run.lock"
+RESULT, CURVES, DATA, LOCK = "result.json", "learning-curves.png", "run-data.pt", ".run.lock"
 RESULT_FORMAT = 1
 
 
 class RunFolder:
     """Where one run keeps its files. A search has other files, and may share the folder."""
 
-    def __init__(self, path: Path, task: Task) -> None:
-        self.path, self.task = path, task
-        self.identity = Identity(
-            settings=asdict(task.settings), data=task.fingerprint, first_format=FORMAT
-        )
+    def __init__(self, path: Path, task: Task, *, data: object, inputs: Sequence[Path]) -> None:
+        self.path, self.task, self.inputs = path, task, inputs
+        self.identity = identity_of(task)
+        self._unsaved = data if isinstance(data, GraphData) else None
 
     @contextmanager
     def claimed(self, *, seeds: int, overwrite: bool) -> Iterator[None]:
@@ -46,6 +48,9 @@ class RunFolder:
             json.dumps(self.identity)
         except TypeError as error:
             raise UsageError(f"a run can store only JSON values as options: {error}") from None
+        named = [self.path / name for name in (RESULT, CURVES, DATA)]
+        for path in *named, *checkpoint_paths(self.path):
+            files.refuse_to_replace(path, self.inputs)
         files.make_folder(self.path)
         with ExitStack() as stack:
             try:
@@ -56,13 +61,13 @@ class RunFolder:
                 ) from None
             if overwrite:
                 # The result goes first: without its checkpoints it would block the folder.
-                for path in self.path / RESULT, self.path / CURVES, *checkpoint_paths(self.path):
+                for path in *named, *checkpoint_paths(self.path):
                     path.unlink(missing_ok=True)
             elif conflict := self._conflict(seeds):
                 raise UsageError(
                     f"{self.path} holds {conflict}; choose another --out, or pass --overwrite"
                 )
-            for pattern in "seed-*.pt", RESULT, CURVES:
+            for pattern in "seed-*.pt", RESULT, CURVES, DATA:
                 files.remove_partial_files(self.path, pattern)
             yield
 
@@ -78,7 +83,7 @@ class RunFolder:
                 return "a run with different data"
             settings = asdict(self.task.stored_settings(stored.identity["settings"]))
             wanted = self.identity["settings"]
-            if changed := ", ".join(name for name in wanted if settings[name] != wanted[name]):
+            if changed := ", ".join(conflicting_settings(settings, wanted)):
                 return f"a run with different {changed} (--preset {self.path.resolve()} resumes it)"
             self.identity["first_format"] = stored.identity["first_format"]
         if not set(paths) <= {checkpoint_path(self.path, seed) for seed in range(seeds)}:
@@ -87,17 +92,19 @@ class RunFolder:
 
     def load_state(self, seed: int) -> State:
         path = checkpoint_path(self.path, seed)
-        return load_checkpoint(path).state if path.exists() else State()
+        if not path.exists():
+            return State()
+        stored, wanted = load_checkpoint(path), self.identity["settings"]
+        if any(stored.identity["settings"].get(name) != wanted[name] for name in EXTENDABLE):
+            stored.state.reopen()
+        return stored.state
 
     def save_state(self, seed: int, state: State) -> None:
-        checkpoint = Checkpoint(
-            kind=self.task.kind,
-            metric=self.task.metric,
-            identity=self.identity,
-            state=state,
-            extras=self.task.checkpoint_extras(),
-        )
+        checkpoint = checkpoint_of(self.task, state, identity=self.identity)
+        # So that no answer is ever written over one of them.
+        checkpoint.extras = {**checkpoint.extras, "inputs": list(map(str, self.inputs))}
         save_checkpoint(checkpoint_path(self.path, seed), checkpoint)
+        self._save_data()
 
     def save_result(self, result: Mapping[str, object], states: Sequence[State]) -> None:
         files.save_json(self.path / RESULT, {"format": RESULT_FORMAT, **result})
@@ -105,11 +112,25 @@ class RunFolder:
             histories = [state.history for state in states]
             draw = partial(draw_curves, histories=histories, metric=self.task.metric)
             files.write_atomically(self.path / CURVES, draw)
+        self._save_data()
+
+    def _save_data(self) -> None:
+        if self._unsaved is not None:
+            save_own_data(self.path / DATA, self._unsaved, fingerprint=self.task.fingerprint)
+            self._unsaved = None
 
 
-def format_1_settings(folder: Path) -> Values | None:
-    """The settings of the run in ``folder``, if it began in format 1."""
+def identity_of(task: Task) -> Identity:
+    return Identity(settings=asdict(task.settings), data=task.fingerprint, first_format=FORMAT)
+
+
+def checkpoint_of(task: Task, state: State, *, identity: Identity) -> Checkpoint:
+    return Checkpoint(task.kind, task.metric, identity, state, extras=task.checkpoint_extras())
+
+
+def stored_origin(folder: Path) -> Origin | None:
+    """How the run in ``folder`` began, if there is one."""
     if paths := checkpoint_paths(folder):
         identity = load_checkpoint(paths[0]).identity
-        return identity["settings"] if identity["first_format"] == 1 else None
+        return Origin(identity["first_format"], identity["settings"])
     return None

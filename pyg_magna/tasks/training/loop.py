@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Callable
+from copy import deepcopy
 
 import torch
 from torch import Tensor
@@ -35,7 +36,6 @@ def fit(
     if state.test is None:
         state.test = task.evaluate(model, "test")
         state.val = task.full_validation(model, state.val or {})
-        state.model, state.optimizer, state.random = None, None, []
         if save is not None:
             save(state)
     return model
@@ -61,8 +61,10 @@ class Trainer:
         self.task, self.settings, self.model = task, task.settings, model
         self.seed, self.state, self.save = seed, state, save
         self.optimizer = make_optimizer(model, self.settings)
-        if state.model is not None and state.optimizer is not None:
-            load_weights(model, state.model)
+        # A finished seed of format 1 or 2 has only its best weights to go on from.
+        if weights := state.model or state.best_model:
+            load_weights(model, weights)
+        if state.optimizer is not None:
             self.optimizer.load_state_dict(state.optimizer)
         self.wrapped = DistributedDataParallel(model) if distributed.world_size() > 1 else model
         state.hardware = _hardware(task.device)
@@ -88,18 +90,20 @@ class Trainer:
             unit="step",
             shown=progress,
         ) as bar:
-            while state.epoch < self.epochs:
+            stopped = bool(state.history) and (self._has_stalled() or self._best_hope() < rival)
+            while state.epoch < self.epochs and not stopped:
                 loss = self._train_epoch(bar)
                 if state.epoch % settings.eval_every == 0 or state.epoch == self.epochs:
                     score = self._validate(train_loss=loss)[metric]
                     bar.set_postfix_str(f"loss {loss:.3f}, val {metric} {score:.3f}", refresh=False)
-                    if self._epochs_without_progress() >= (settings.patience or math.inf):
-                        break
-                    if self._best_hope() < rival:
-                        break
-                if self._is_due(self.due_after_epoch):
+                    stopped = self._has_stalled() or self._best_hope() < rival
+                if not stopped and self._is_due(self.due_after_epoch):
                     self._save()
         state.seconds = time.perf_counter() - self.started
+        state.model, state.optimizer, state.random = None, None, []
+        if not self._has_stalled():  # More epochs would go on from here.
+            state.model = deepcopy(self.model.state_dict())
+            state.optimizer = self.optimizer.state_dict()
 
     def _train_epoch(self, bar: tqdm) -> float:
         """Take the steps that are left of the next epoch, and return its mean loss."""
@@ -158,19 +162,19 @@ class Trainer:
     def _merit(self, metrics: Metrics) -> tuple[float, float]:
         return metrics[self.task.metric], -metrics.get("loss", 0.0)
 
-    def _epochs_without_progress(self) -> float:
-        """Epochs since the validation metric or the validation loss was last at its best."""
+    def _has_stalled(self) -> bool:
+        """Whether neither the validation metric nor the loss has improved within ``patience``."""
         history = self.state.history
         best = max(history, key=lambda entry: entry[self.task.metric])["epoch"]
         if "loss" in history[0]:
             best = max(best, min(history, key=lambda entry: entry["loss"])["epoch"])
-        return history[-1]["epoch"] - best
+        return history[-1]["epoch"] - best >= (self.settings.patience or math.inf)
 
     def _best_hope(self) -> float:
         """The final score if the best one kept rising as fast as it has of late. Learning curves
         flatten, so this is generous. With no ``patience``, training never gives up."""
-        history, metric, epoch = self.state.history, self.task.metric, self.state.epoch
-        window = (self.settings.patience or math.inf) / 2
+        history, metric = self.state.history, self.task.metric
+        epoch, window = history[-1]["epoch"], (self.settings.patience or math.inf) / 2
         earlier = [entry[metric] for entry in history if entry["epoch"] <= epoch - window]
         if not earlier:
             return math.inf

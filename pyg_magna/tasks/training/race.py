@@ -23,13 +23,13 @@ def race(
 
     The first recipe wins a tie. The test split is never read.
     """
-
-    for name in names:
-        if name in state.scores:
-            continue
-        task, running = make_task(name), State(**state.running or {})
-        rival = max(state.scores.values(), default=-math.inf)
-        record = partial(_record, state, name=name, metric=task.metric, rival=rival, save=save)
+    names = list(names)
+    unfinished = [name for name in names if name not in state.scores]
+    for name in unfinished + state.pending:
+        running = State(**(state.running or {} if name in unfinished else state.paused[name]))
+        earlier = (state.scores[other] for other in names[: names.index(name)])
+        task, rival = make_task(name), max(earlier, default=-math.inf)
+        record = partial(_record, state, name=name, metric=task.metric, save=save)
         randomness.seed_from(seed)
         model = task.build_model()
         trainer = Trainer(task, model, seed=seed, state=running, save=record if save else None)
@@ -43,19 +43,26 @@ def _record(
     *,
     name: str,
     metric: str,
-    rival: float,
     save: Save | None,
     finished: bool = False,
 ) -> None:
     """Put the progress of the recipe ``name`` in ``state``, as the winner if it is ahead."""
     score = -math.inf if running.val is None else running.val[metric]
-    if score > rival or (finished and state.recipe is None):
+    rival = max((best for other, best in state.scores.items() if other != name), default=-math.inf)
+    if score > rival or state.recipe == name or (finished and state.recipe is None):
         state.recipe, state.val, state.history = name, running.val, running.history
         state.best_model, state.best_epoch = running.best_model, running.best_epoch
         state.epoch, state.hardware = running.epoch, running.hardware
-    state.running = None if finished else vars(running)
+    if name in state.pending:
+        state.paused[name] = vars(running)
+    else:
+        state.running = None if finished else vars(running)
     if finished:
         state.scores[name] = score
         state.seconds += running.seconds
+        state.pending = [other for other in state.pending if other != name]
+        state.paused[name] = vars(running) | {"seconds": 0.0}
+        if running.model is None:
+            del state.paused[name]
     if save is not None:
         save(state)

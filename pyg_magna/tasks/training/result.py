@@ -9,16 +9,18 @@ from typing import Any
 
 from pyg_magna import __version__
 from pyg_magna.tasks.base import Metrics, Task
+from pyg_magna.tasks.data.text import printable
 from pyg_magna.tasks.training.checkpoint import State
 
 Result = dict[str, Any]
 
 
-def collect_result(task: Task, states: Sequence[State], *, label: str) -> Result:
+def collect_result(task: Task, states: Sequence[State], *, label: str, notes: list[str]) -> Result:
     return {
         "dataset": label,
-        "val": _over_seeds([state.val or {} for state in states]),
-        "test": _over_seeds([state.test or {} for state in states]),
+        "understood": notes,
+        "val": over_seeds([state.val or {} for state in states]),
+        "test": over_seeds([state.test or {} for state in states]),
         "majority": task.majority(),
         "metric": task.metric,
         "recipes": [
@@ -38,30 +40,35 @@ def collect_result(task: Task, states: Sequence[State], *, label: str) -> Result
 
 
 def summarize(result: Result) -> str:
+    if not result:
+        return "the run is unfinished; its command resumes it"
     seeds, folds = len(result["seeds"]), result["folds"]
     sizes = ", ".join(f"{count:,} {name}" for name, count in result["sizes"].items())
     runs = f"{seeds} seed{'s' * (seeds > 1)}"
     runs = runs if folds == 1 else f"{folds}-fold cross-validation, {runs}"
     lines = [
-        f"{result['dataset']}: {sizes}".replace("_", " "),
+        f"{printable(result['dataset'])}: {sizes.replace('_', ' ')}",
         f"{result['settings']['model']}, {runs}, {result['seconds']['mean']:.1f} s a seed",
     ]
-    for split in "val", "test":
-        parts = [
-            f"{name} {values['mean']:.4f}" + f" +- {values['std']:.4f}" * (seeds > 1)
-            for name, values in result[split].items()
-        ]
-        lines.append(f"{split:<4}  {'  '.join(parts)}")
+    lines += [f"{split:<4}  {show_metrics(result[split])}" for split in ("val", "test")]
     if majority := result.get("majority"):
         scores = "  ".join(f"{name} {score:.4f}" for name, score in majority.items())
-        lines.append(f"      {scores}  for the majority class")
+        trivial = "the mean" if "mae" in majority else "the majority class"
+        lines.append(f"      {scores}  for {trivial} (baseline)")
     if chosen := Counter(race["chosen"] for race in result.get("recipes", ())):
         counts = ", ".join(f"{name} ({count})" for name, count in chosen.most_common())
         lines.insert(2, f"recipe chosen by validation {result['metric']}: {counts}")
     return "\n".join(lines)
 
 
-def _over_seeds(seeds: list[Metrics]) -> Result:
+def show_metrics(metrics: Result) -> str:
+    return "  ".join(
+        f"{name} {values['mean']:.4f}" + f" +- {values['std']:.4f}" * (len(values["runs"]) > 1)
+        for name, values in metrics.items()
+    )
+
+
+def over_seeds(seeds: list[Metrics]) -> Result:
     # Seeds that an earlier release finished have fewer metrics.
     names = [name for name in seeds[0] if name != "loss" and all(name in each for each in seeds)]
     return {name: _statistics([metrics[name] for metrics in seeds]) for name in names}

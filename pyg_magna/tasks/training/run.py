@@ -1,38 +1,29 @@
 """A whole run: several seeds, their checkpoints and the result."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import torch
 
+from pyg_magna.tasks.answers.own_data import OwnData
+from pyg_magna.tasks.answers.run import Run, assemble
 from pyg_magna.tasks.base import Task
+from pyg_magna.tasks.data.form import GraphData
+from pyg_magna.tasks.data.reading import Reading
 from pyg_magna.tasks.settings.checks import check_count
 from pyg_magna.tasks.settings.shared import MAX_SEEDS, Values
 from pyg_magna.tasks.setup import Setup, Source, set_up
 from pyg_magna.tasks.training import distributed, randomness
 from pyg_magna.tasks.training.checkpoint import State
 from pyg_magna.tasks.training.distributed import on_first_rank
-from pyg_magna.tasks.training.folder import RunFolder, format_1_settings
+from pyg_magna.tasks.training.folder import RunFolder, checkpoint_of, identity_of, stored_origin
 from pyg_magna.tasks.training.loop import fit
 from pyg_magna.tasks.training.memory import check_model
 from pyg_magna.tasks.training.race import race
-from pyg_magna.tasks.training.result import Result, collect_result, summarize
-
-
-class Run(NamedTuple):
-    """What :func:`train` returns."""
-
-    result: Result
-    """The content of ``result.json``."""
-    models: list[torch.nn.Module]
-    """Each seed's best model by validation, in evaluation mode. A node classifier takes the
-    features as they were given to :func:`train`."""
-
-    def summary(self) -> str:
-        """The data's sizes and the metrics, as ``pyg-magna train`` prints them."""
-        return summarize(self.result)
+from pyg_magna.tasks.training.result import collect_result
 
 
 def train(
@@ -47,14 +38,16 @@ def train(
     out: str | Path | None = None,
     overwrite: bool = False,
     progress: bool = True,
+    announce: Callable[[str], object] | None = None,
+    **reading: Any,
 ) -> Run:
     """Train with early stopping on validation, then score the best model on the test split.
 
     Args:
-        data: A ``Data`` with ``x``, ``edge_index``, ``y`` and the three masks; a mapping from
-            ``"train"``, ``"val"`` and ``"test"`` to lists of graphs; a list of graphs with one
-            class each; a ``.pt`` file of any of these; a :class:`KnowledgeGraph`; a folder of
-            triples; or a data set's name.
+        data: A node table, with the keywords ``edges`` and ``target``; a ``Data`` or
+            ``HeteroData``; a list or data set of graphs, or a mapping from ``"train"``, ``"val"``
+            and ``"test"`` to such lists; a ``.pt`` file of any of these; a :class:`KnowledgeGraph`;
+            a folder or file of triples; or a data set's name.
         model: ``"magna"`` (the default), or another model for this kind of data.
         preset: A built-in preset's name, the folder of a run, or a JSON file. A file changes the
             default preset for the data and the model, unless it holds ``"complete": true``.
@@ -62,12 +55,15 @@ def train(
         root: The folder of named data sets. Defaults to ``$PYG_MAGNA_DATA``, then ``./data``.
         seeds: Trains with the seeds 0 to ``seeds - 1``. At most 1,000.
         device: Where to train.
-        out: A folder for ``result.json`` and checkpoints. The same call resumes there.
+        out: A folder for ``result.json`` and checkpoints. The same call resumes there, and
+            one with more ``epochs`` or ``seeds`` extends the run.
         overwrite: Replace the run in ``out``. Otherwise a different run there is an error.
         progress: Show a progress bar, if standard error is a terminal.
+        announce: Called before training with each line on what was understood of the data.
+        **reading: How to read the data. See :class:`Reading`.
 
     Returns:
-        The metrics and the trained models.
+        The metrics and the trained models, which can be asked for predictions.
 
     Raises:
         ValueError: If the data or the settings are unusable, or ``out`` belongs to another run.
@@ -76,29 +72,43 @@ def train(
     """
     check_count("seeds", seeds, limit=MAX_SEEDS)
     device = distributed.check_device(device)
-    path = distributed.from_first_rank(None if out is None else Path(out))
-    resumed = on_first_rank(partial(format_1_settings, path)) if path and not overwrite else None
+    path = distributed.from_first_rank(None if out is None else Path(out).expanduser())
+    origin = on_first_rank(partial(stored_origin, path)) if path and not overwrite else None
     setup = set_up(
-        data, model=model, preset=preset, changes=settings, root=root, format_1_settings=resumed
+        data,
+        model=model,
+        preset=preset,
+        changes=settings,
+        root=root,
+        reading=Reading.checked(reading),
+        origin=origin,
     )
     with randomness.forked(device), ExitStack() as stack:
         task = setup.task(device)
         check_model(task)  # Bad options must fail before `overwrite` removes anything.
         seeds *= task.folds
-        folder = None if path is None else RunFolder(path, task)
+        folder = (
+            None if path is None else RunFolder(path, task, data=setup.data, inputs=setup.inputs)
+        )
         if folder is not None:
             claim = folder.claimed(seeds=seeds, overwrite=overwrite)
             on_first_rank(partial(stack.enter_context, claim))
+        for note in setup.notes():
+            if announce is not None and distributed.rank() == 0:
+                announce(note)
 
         states, models = [], []
         for seed in range(seeds):
-            state, trained = _train_seed(setup, task, seed=seed, folder=folder, progress=progress)
+            state, best = _train_seed(setup, task, seed=seed, folder=folder, progress=progress)
             states.append(state)
-            models.append(trained)
-        result = collect_result(task, states, label=setup.label)
+            models.append(best)
+        result = collect_result(task, states, label=setup.label, notes=setup.notes())
         if folder is not None:
             on_first_rank(partial(folder.save_result, result, states))
-    return Run(result=result, models=models)
+    identity = identity_of(task)
+    trained = {k: checkpoint_of(task, state, identity=identity) for k, state in enumerate(states)}
+    loaded = setup.data if isinstance(setup.data, GraphData) else None
+    return assemble(result, trained, models, own=OwnData(trained[0], root=root, loaded=loaded))
 
 
 def _train_seed(

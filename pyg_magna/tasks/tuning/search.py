@@ -14,13 +14,14 @@ from optuna.trial import TrialState
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks.settings.shared import Values
+from pyg_magna.tasks.setup import Origin
 from pyg_magna.tasks.training import files, format_1
 from pyg_magna.tasks.tuning.journal import Journal
 from pyg_magna.tasks.tuning.space import Space, changes_of, draws
 from pyg_magna.tasks.tuning.trials import Trials
 
 JOURNAL, PRESET = "trials.log", "preset.json"
-FORMAT = 2
+FORMAT = 3
 
 
 @contextmanager
@@ -71,8 +72,7 @@ class Search:
             self._check_identity()
 
     def count_finished(self) -> int:
-        states = [TrialState.COMPLETE, TrialState.PRUNED]
-        return len(self.study.get_trials(deepcopy=False, states=states))
+        return _count_finished(self.study)
 
     @_quietly()
     def run_trial(self) -> None:
@@ -106,6 +106,7 @@ class Search:
             score, objective = best.values[0], self.trials.objective
             note = f"Chosen on validation data: {objective} {score:.4f} over {self.seeds} seeds."
             settings = self.trials.settings(changes_of(best.params)).without_defaults()
+            settings |= self.trials.task.tuned_changes()
             files.save_json(self.preset, {"note": note, "complete": True} | settings)
         return score
 
@@ -137,12 +138,18 @@ class Search:
         return files.locked(self.folder / ".search.lock", wait=True)
 
 
-def format_1_settings(folder: Path) -> Values | None:
-    """The settings that the search in ``folder`` starts from, if it began in format 1."""
+def stored_origin(folder: Path) -> Origin | None:
+    """How the search in ``folder`` began, if it has finished a trial."""
     if not (folder / JOURNAL).is_file():
         return None
-    stored = _identity(_open_study(folder), folder)
-    return stored["settings"] if stored.get("format") == 1 else None
+    study = _open_study(folder)
+    stored = _identity(study, folder)
+    begun = "format" in stored and _count_finished(study) > 0
+    return Origin(stored["format"], stored["settings"]) if begun else None
+
+
+def _count_finished(study: optuna.Study) -> int:
+    return len(study.get_trials(deepcopy=False, states=[TrialState.COMPLETE, TrialState.PRUNED]))
 
 
 @_quietly()

@@ -4,11 +4,12 @@ import math
 import time
 from importlib.util import find_spec
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
 
 from pyg_magna.errors import UsageError
+from pyg_magna.tasks.data.reading import Reading
 from pyg_magna.tasks.settings.checks import check_count
 from pyg_magna.tasks.settings.shared import MAX_SEEDS, Values
 from pyg_magna.tasks.setup import Source, set_up
@@ -57,6 +58,7 @@ def tune(
     root: str | Path | None = None,
     device: str | torch.device = "cpu",
     progress: bool = True,
+    **reading: Any,
 ) -> Tuned:
     """Vary a preset's settings, and write the best to ``out/preset.json``. Needs Optuna.
 
@@ -78,6 +80,7 @@ def tune(
         root: As for :func:`train`.
         device: Where to train.
         progress: Show a progress bar, if standard error is a terminal.
+        **reading: As for :func:`train`.
 
     Returns:
         The path of the best preset, and its score.
@@ -89,7 +92,7 @@ def tune(
     """
     if not find_spec("optuna"):
         raise UsageError('tuning needs Optuna: pip install "pyg_magna[tune]"')
-    from pyg_magna.tasks.tuning.search import Search, format_1_settings
+    from pyg_magna.tasks.tuning.search import Search, stored_origin
     from pyg_magna.tasks.tuning.space import choose_space, extremes
 
     check_count("seeds", seeds, limit=MAX_SEEDS)
@@ -97,9 +100,15 @@ def tune(
     if minutes is not None and not minutes > 0:
         raise UsageError(f"'minutes' must be above 0 (got {minutes})")
     deadline = time.monotonic() + 60 * (minutes or math.inf)
-    device, resumed = distributed.check_device(device), format_1_settings(Path(out))
+    device = distributed.check_device(device)
     setup = set_up(
-        data, model=model, preset=preset, changes=settings, root=root, format_1_settings=resumed
+        data,
+        model=model,
+        preset=preset,
+        changes=settings,
+        root=root,
+        reading=Reading.checked(reading),
+        origin=stored_origin(Path(out)),
     )
     with randomness.forked(device):
         variations = Trials(setup, objective=objective, device=device)

@@ -5,8 +5,8 @@ import torch
 from sklearn.metrics import roc_auc_score
 
 from pyg_magna.errors import UsageError
-from pyg_magna.tasks.nodes.features import ColumnScaler
-from pyg_magna.tasks.nodes.stored import restore_nodes
+from pyg_magna.tasks import load
+from pyg_magna.tasks.scaling import ColumnScaler
 from tests.support import assert_close
 from tests.tasks.samples import communities, make_task, quiet, separate_graphs
 
@@ -27,11 +27,11 @@ def test_the_returned_and_the_stored_model_take_the_data_as_it_was_given(setting
     logits = run.models[0](data.x, data.edge_index)
     right = (logits.argmax(1) == data.y)[data.test_mask]
     assert right.double().mean().item() == pytest.approx(accuracy(run))
-    stored = restore_nodes(tmp_path, data=data)
-    assert_close(stored.model(data.x.to_sparse(), data.edge_index.flip(1)), logits)
-    assert_close(stored.logits(stored.graphs[0]), logits)
+    stored = load(tmp_path)
+    assert_close(stored.models[0](data.x.to_sparse(), data.edge_index.flip(1)), logits)
+    assert_close(stored.predict()[data.test_mask], logits.softmax(1)[data.test_mask])
     with pytest.raises(ValueError, match="must have 6 columns"):
-        stored.model(data.x[:, :1], data.edge_index)
+        stored.models[0](data.x[:, :1], data.edge_index)
 
 
 @pytest.mark.parametrize("model", ["magna", "gat"])
@@ -106,7 +106,7 @@ def test_two_classes_report_roc_auc_beside_the_majority_class():
     expected = roc_auc_score(data.y[data.test_mask], chance[data.test_mask])
     assert run.result["test"]["roc_auc"]["mean"] == pytest.approx(expected)
     assert run.result["majority"] == pytest.approx({"accuracy": 2 / 3, "roc_auc": 0.5})
-    assert "accuracy 0.6667  roc_auc 0.5000  for the majority class" in run.summary()
+    assert "accuracy 0.6667  roc_auc 0.5000  for the majority class (baseline)" in run.summary()
 
 
 @pytest.mark.parametrize(

@@ -38,16 +38,14 @@ def test_sparse_features_give_the_dense_result():
 @pytest.mark.parametrize(
     "name, change",
     [
-        ("x", lambda x: None),
+        ("y", lambda y: None),
         ("x", lambda x: x / 0),
         ("y", lambda y: y - 1),
-        ("y", lambda y: y + 0.5),
         ("y", lambda y: y[1:]),
         ("y", lambda y: y * 10**9),
-        ("val_mask", lambda mask: None),
         ("val_mask", lambda mask: mask & False),
         ("val_mask", lambda mask: mask | True),
-        ("train_mask", lambda mask: mask.long()),
+        ("train_mask", lambda mask: mask * 2),
     ],
 )
 def test_bad_data_is_named(name, change):

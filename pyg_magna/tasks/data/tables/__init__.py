@@ -1,0 +1,1 @@
+"""From a node table and an edge table to a graph."""
