@@ -11,6 +11,8 @@ from pyg_magna.tasks.data.edges import EDGE_DATA
 from pyg_magna.tasks.data.form import Form
 from pyg_magna.tasks.scaling import ColumnScaler
 
+_SAMPLE = 2_000_000  # So many edges are plenty for a median.
+
 
 class EdgeEncoder(torch.nn.Module):
     """Scales the edges' features, among which it counts the weight.
@@ -29,7 +31,8 @@ class EdgeEncoder(torch.nn.Module):
 
     def fit(self, graphs: Sequence[Data]) -> None:
         graphs = list(map(_without_weightless, graphs))
-        self.scaler.fit(torch.cat(list(map(_columns, graphs))))
+        columns = torch.cat(list(map(_columns, graphs)))
+        self.scaler.fit(columns[:: 1 + len(columns) // _SAMPLE])
         if "edge_weight" in graphs[0]:
             self.mean_weight = torch.cat([graph.edge_weight for graph in graphs]).mean()
 

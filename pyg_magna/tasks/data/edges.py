@@ -30,6 +30,15 @@ def contained(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
     return search(keys, ordered[found])
 
 
+def stable_order(keys: np.ndarray) -> np.ndarray:
+    """A stable ``argsort``. NumPy's unstable one is several times quicker, and ties are few."""
+    order = keys.argsort()
+    repeats = np.diff(keys[order]) == 0
+    tied = np.flatnonzero(np.r_[repeats, False] | np.r_[False, repeats])
+    order[tied] = order[tied][np.lexsort((order[tied], keys[order[tied]]))]
+    return order
+
+
 def one_way(edge_index: Tensor, *, kind: np.ndarray | int = 0) -> Tensor:
     """The positions of the edges that have no reverse with the same hash ``kind``."""
     has_reverse = contained(pair_keys(edge_index.flip(0)) ^ kind, pair_keys(edge_index) ^ kind)

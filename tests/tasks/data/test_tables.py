@@ -11,6 +11,7 @@ import torch
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks import Reading
 from pyg_magna.tasks.data.amounts import are_amounts
+from pyg_magna.tasks.data.edges import contained, stable_order
 from pyg_magna.tasks.data.tables import features, labels, reader
 from pyg_magna.tasks.data.tables.graph import read_tables
 from tests.tasks.samples import write_tables
@@ -91,6 +92,12 @@ def test_ids_are_text_and_an_edge_informs_both_ends_unless_directed(tmp_path):
     pairs = set(map(tuple, one.graphs[0].edge_index.T.tolist()))
     assert {(3, 0), (4, 1), (5, 2)} < pairs and (0, 3) not in pairs
     assert set(map(tuple, both.graphs[0].edge_index.T.tolist())) == pairs | {p[::-1] for p in pairs}
+
+
+def test_a_usual_header_is_no_edge_even_if_nodes_have_its_names(clean, tmp_path):
+    names = {"user": lambda k: {0: "from", 1: "to"}.get(k, k)}
+    found = read(tmp_path, columns=names, edges=swap("a,b", "from,to"))
+    assert torch.equal(found.graphs[0].edge_index, clean.graphs[0].edge_index)
 
 
 def test_each_kind_of_column_becomes_features_or_is_left_out(tmp_path):
@@ -206,3 +213,10 @@ def test_each_limit_is_enforced(module, limit, tmp_path, monkeypatch):
     monkeypatch.setattr(module, limit, 2)
     with pytest.raises(UsageError, match="limit (of|is) 2 "):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("distinct", [50, 5000])
+def test_the_quick_sort_and_search_equal_numpys(distinct):
+    keys, among = np.random.default_rng(0).integers(distinct, size=(2, 1000))
+    assert np.array_equal(stable_order(keys), keys.argsort(kind="stable"))
+    assert np.array_equal(contained(keys, among[:100]), np.isin(keys, among[:100]))

@@ -156,19 +156,17 @@ def _ends(edges: Table, ids: Ids, named: Sequence[str]) -> tuple[list[int], bool
     """The columns of the two ends, and whether the table has a header."""
     if len(edges.names) < 2:
         raise UsageError(f"{edges.path} needs two columns, and has only {edges.names[0][:80]!r}")
-    headed = edges.separator is None or not all(map(ids.holds, edges.names[:2]))
-    if not headed and not (named and all(edges.find(name) is not None for name in named)):
+    pairs = [named] if named else _USUAL_ENDS
+    found = next((pair for pair in pairs if None not in map(edges.find, pair)), None)
+    # With one end known, the first row is an edge too, and the error will name its other end.
+    headed = bool(found or not edges.separator or not any(map(ids.holds, edges.names[:2])))
+    if not headed:
         edges.drop_header()
-    elif not named and edges.separator and any(map(ids.holds, edges.names[:2])):
-        edges.drop_header()  # One end is unknown, and the error will say so.
     edges.check_names()
     if len(edges) == 0:
         raise UsageError(f"{edges.path} has a header but no rows")
-    if named:
-        return [edges.column(name) for name in named], headed
-    for pair in _USUAL_ENDS:  # Whatever comes before them, such as the edge's own id.
-        if all(edges.find(name) is not None for name in pair):
-            return [edges.column(name) for name in pair], headed
+    if found or named:
+        return [edges.column(name) for name in found or named], headed
     first = int(len(edges.names) > 2 and edges.counts_rows(0))
     return [first, first + 1], headed
 
@@ -278,7 +276,7 @@ def _finish(graph: Data, form: Form) -> None:
     """Sort the edges, so that neither the rows' order nor listing both directions matters."""
     keys = pair_keys(graph.edge_index)
     if form.has_edge_data:
-        order = torch.from_numpy(keys.argsort(kind="stable"))
+        order = torch.from_numpy(edge_lists.stable_order(keys))
         graph.update({name: graph[name][order] for name in EDGE_DATA if name in graph})
     keys.sort()
     graph.edge_index[0], graph.edge_index[1] = map(
