@@ -17,7 +17,7 @@ def copied(model: torch.nn.Module) -> torch.nn.Module:
     while found:
         item = found.pop()
         if isinstance(item, torch.nn.UninitializedBuffer):
-            memo[id(item)] = type(item)(device=item.device, dtype=item.dtype)
+            memo[id(item)] = type(item)(device=item.device, dtype=item.dtype)  # type: ignore[call-arg]
         elif isinstance(item, Tensor) and item.grad_fn is not None:
             memo[id(item)] = item.detach().clone()
         elif isinstance(item, dict | list | tuple):
