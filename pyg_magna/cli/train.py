@@ -15,6 +15,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--seeds", type=positive, default=1, help="train with seeds 0 to N - 1 (default: 1)")
     add("--out", help="folder for result.json and checkpoints; the same command resumes there")
     add("--overwrite", action="store_true", help="replace the run that --out holds")
+    add(
+        "--timeout",
+        type=positive,
+        default=600,
+        help="under torchrun, seconds to wait for a process that is silent (default: 600)",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,7 +29,7 @@ def run(args: argparse.Namespace) -> None:
     from pyg_magna.tasks.training.result import summarize
 
     keep_freed_memory()
-    with distributed.joined(args.device) as device:
+    with distributed.joined(args.device, timeout=args.timeout) as device:
         trained = train(
             args.dataset,
             model=args.model,

@@ -31,6 +31,7 @@ class Task(ABC):
     settings_type: ClassVar[type[Settings]]
     models: ClassVar[dict[str, Model]]
     folds: ClassVar[int] = 1  # With more, seed n is tested on fold n % folds.
+    sharded: ClassVar[bool] = False  # Whether all processes run one model on every batch together.
     edgeless_models: ClassVar[tuple[str, ...]] = ()  # They cannot read edge weights or features.
 
     metric: str  # Chooses the best epoch. Higher is better.
@@ -101,6 +102,10 @@ class Task(ABC):
 
     def build_model(self) -> torch.nn.Module:
         return self.create_model(self.settings, self.model_args).to(self.device)
+
+    def for_one_process(self, model: torch.nn.Module) -> torch.nn.Module:
+        """A trained model, in a form that runs without the other processes."""
+        return model
 
     @classmethod
     def create_model(cls, settings: Settings, model_args: Values) -> torch.nn.Module:

@@ -36,13 +36,13 @@ class EdgeEncoder(torch.nn.Module):
         if "edge_weight" in graphs[0]:
             self.mean_weight = torch.cat([graph.edge_weight for graph in graphs]).mean()
 
-    def forward(self, graph: Data) -> Data:
-        """A copy with ``2 * channels`` more columns in ``x``."""
+    def forward(self, graph: Data, rows: slice = slice(None)) -> Data:
+        """A copy with ``2 * channels`` more columns in ``x``, which holds these ``rows``."""
         graph = _without_weightless(graph)
         columns, target = _columns(graph), graph.edge_index[1].long()
         graph.edge_attr = self.scaler(columns)
-        sums = scatter(columns / self.scaler.scale, target, dim_size=len(graph.x))
-        means = scatter(graph.edge_attr, target, dim_size=len(graph.x), reduce="mean")
+        sums = scatter(columns / self.scaler.scale, target, dim_size=graph.num_nodes)[rows]
+        means = scatter(graph.edge_attr, target, dim_size=graph.num_nodes, reduce="mean")[rows]
         graph.x = torch.cat([graph.x.to_dense(), sums.clamp(-1e18, 1e18).asinh(), means], 1)
         if "edge_weight" in graph:
             graph.edge_weight = graph.edge_weight / self.mean_weight

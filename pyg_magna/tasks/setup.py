@@ -111,5 +111,7 @@ def set_up(
 def _load(source: str | Path, root: str | Path | None) -> object:
     """The first rank loads before the others, so that only it downloads and processes."""
     loaded: list[object] = []
-    distributed.on_first_rank(lambda: loaded.append(datasets.load(source, root)))
+    distributed.on_first_rank(
+        lambda: loaded.append(datasets.load(source, root)), may_take_long=True
+    )
     return loaded[0] if loaded else datasets.load(source, root)

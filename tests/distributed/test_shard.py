@@ -10,6 +10,7 @@ from tests.distributed.launch import run_checks
 QUICK = [
     *[f"exactness.{name}" for name in ("models", "own_model", "gradients", "copies")],
     *[f"refusals.{name}" for name in ("code_across_nodes", "wrong_calls")],
+    "training.default_step",
 ]
 THOROUGH = [
     f"exactness.{name}"
@@ -35,6 +36,12 @@ def test_two_ranks(tmp_path):
 @pytest.mark.parametrize("ranks", [2, 3, 4])
 def test_every_layer_and_shape(ranks, tmp_path):
     run_checks(tmp_path, *THOROUGH, *[*QUICK, "exactness.subgroup"] * (ranks > 2), ranks=ranks)
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_training(ranks, tmp_path):
+    run_checks(tmp_path, "training.further_steps", "training.whole_runs", ranks=ranks)
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3, 4, 7])

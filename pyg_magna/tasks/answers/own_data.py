@@ -1,5 +1,6 @@
 """Finding the data that a stored run was trained on."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -32,11 +33,14 @@ class OwnData:
         root: str | Path | None = None,
         given: Source | None = None,
         loaded: GraphData | None = None,
+        read: Callable[[], GraphData] | None = None,
     ) -> None:
         self.checkpoint, self.folder, self.result = checkpoint, folder, result or {}
-        self.root, self.given, self.loaded = root, given, loaded
+        self.root, self.given, self.loaded, self.read = root, given, loaded, read
 
     def get(self) -> GraphData:
+        if self.loaded is None and self.read is not None:
+            self.loaded = self.read()
         if self.loaded is None:
             assert self.folder is not None
             if (self.folder / DATA).exists():
@@ -52,7 +56,7 @@ class OwnData:
     def if_kept(self) -> GraphData | None:
         """The data, unless the user would have to supply it."""
         kept = self.folder is not None and (self.folder / DATA).exists()
-        return self.get() if kept or self.loaded or self.given is not None else None
+        return self.get() if kept or self.loaded or self.read or self.given is not None else None
 
     def task(self, data: GraphData) -> Task:
         """The whole graph runs at once, so no sampler need be installed."""

@@ -30,7 +30,8 @@ def matrix(store: Data | BaseStorage, name: str, *, rows: int | None = None) -> 
     if (value := tensor(store, name)) is None:
         return None
     value = value.float().unsqueeze(1) if value.dim() == 1 else value.float()
-    if value.dim() != 2 or not value.isfinite().all():
+    extremes = torch.stack(value.aminmax()) if value.numel() else value  # Spares a large copy.
+    if value.dim() != 2 or not extremes.isfinite().all():
         raise UsageError(f"'{name}' must be a matrix of finite numbers")
     if rows not in (None, len(value)):
         raise UsageError(f"'{name}' must have {rows:,} rows (got {len(value):,})")

@@ -46,7 +46,9 @@ def read_objects(data: object, reading: Reading, *, as_given: bool = False) -> G
     fit_inputs(graphs, form, ignored=EDGE_INPUTS if as_given else ignored)
     if form.level == "nodes" and not (as_given or form.featureless):
         x = matrix(graphs[0], "x")
-        form.featureless = x is not None and bool((x == x[0]).all())  # As PyG's `Constant` makes.
+        form.featureless = x is not None and torch.equal(
+            x.amin(0), x.amax(0)
+        )  # As PyG's `Constant` makes.
     checked, added = _checked(graphs, form, rows=rows)
     if unlabelled := [number for number, graph in enumerate(checked) if "y" not in graph]:
         where = f"graph {unlabelled[0]}" if len(graphs) > 1 else "the data"

@@ -18,7 +18,10 @@ def save_own_data(path: Path, data: GraphData, *, fingerprint: str) -> None:
     joined, lengths = {}, {}
     for name in data.graphs[0].keys():  # noqa: SIM118
         parts = [graph[name].T if name == "edge_index" else graph[name] for graph in data.graphs]
-        joined[name], lengths[name] = torch.cat(parts), list(map(len, parts))
+        # One graph's features are saved where they lie, unless a larger tensor would go with them.
+        in_place = len(parts) == 1 and parts[0].nbytes == parts[0].untyped_storage().nbytes()
+        joined[name] = parts[0].contiguous() if in_place else torch.cat(parts)
+        lengths[name] = list(map(len, parts))
     if joined["x"].count_nonzero() < 0.1 * joined["x"].numel():
         joined["x"] = joined["x"].to_sparse()
     joined["edge_index"] = joined["edge_index"].int()

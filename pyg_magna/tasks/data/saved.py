@@ -1,5 +1,6 @@
 """Reading graphs that ``torch.save`` or a PyG data set wrote, without running any of their code."""
 
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from torch_geometric.data.graph_store import EdgeAttr
 from torch_geometric.data.storage import BaseStorage, EdgeStorage, GlobalStorage, NodeStorage
 
 from pyg_magna.errors import UsageError, is_out_of_memory
+from pyg_magna.tasks.training import distributed
 
 SUFFIXES = ".pt", ".pth"
 _NUMBERS = [np.dtype(code) for code in "?bBhHiIlLqQefd"]
@@ -26,8 +28,10 @@ _ALLOWED: list[Any] = [
 
 def load_graphs(path: Path) -> object:
     try:
+        # Each of several processes may need only a part, so they share the file's pages.
+        mmap = distributed.world_size() > 1 and zipfile.is_zipfile(path)
         with torch.serialization.safe_globals(_ALLOWED):
-            content = torch.load(path, map_location="cpu", weights_only=True)
+            content = torch.load(path, map_location="cpu", weights_only=True, mmap=mmap)
         return _unpacked(content) if _is_processed(content) else content
     except Exception as error:  # A damaged file can fail anywhere in the unpickler.
         if is_out_of_memory(error):

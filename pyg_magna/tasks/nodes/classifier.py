@@ -99,7 +99,7 @@ class NodeClassifier(Wrapper):
         own = self.training_graph
         if own is not None and not edges and x is not None and is_edge_list(edge_index):
             listed = own.edge_index[:, : edge_index.size(1)]
-            if len(x) == len(own.x) and torch.equal(listed, edge_index.to(listed)):
+            if len(x) == own.num_nodes and torch.equal(listed, edge_index.to(listed)):
                 graph = Data(edge_index=own.edge_index, **edge_data(own)).to(x.device)
                 return graph.update({"x": x})
         return super()._conformed(x, edge_index, **edges)

@@ -13,6 +13,7 @@ from torch_geometric.utils import degree, scatter
 
 from pyg_magna.graph import endpoints
 from pyg_magna.nn import MAGNA, AGNNConv, GATConv, GatedMAGNA, MAGNABlock, MAGNAConv
+from pyg_magna.nn.conv.share import current_share
 from pyg_magna.ops.dropout import dropout
 from pyg_magna.ops.projection import multiply, project
 from pyg_magna.tasks.nodes.features import scale_rows
@@ -185,12 +186,13 @@ class Stack(torch.nn.Module):
         """What divides each node's input to a ``MAGNAConv``, and multiplies its output."""
         if self.degree_power == 0:
             return None
-        target = endpoints(edge_index)[1].long()
+        share = current_share()
+        target, nodes = endpoints(edge_index)[1].long(), share.num_nodes(nodes)
         if edge_weight is None:
             degrees = degree(target, nodes, next(self.parameters()).dtype) + 1
         else:
             degrees = scatter(edge_weight.detach(), target, dim_size=nodes) + 1
-        return (degrees / degrees.mean()) ** self.degree_power
+        return share.own_rows(degrees / degrees.mean()) ** self.degree_power
 
 
 def blocks(

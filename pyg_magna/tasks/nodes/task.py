@@ -28,6 +28,7 @@ from pyg_magna.tasks.nodes.settings import CONSISTENCY_SETTINGS, MOST_LABELS_SHO
 from pyg_magna.tasks.scaling import ColumnScaler
 from pyg_magna.tasks.settings.shared import Settings, Values
 from pyg_magna.tasks.targets import count_outputs, target_for
+from pyg_magna.tasks.training import distributed
 
 
 class Nodes(Task):
@@ -42,6 +43,7 @@ class Nodes(Task):
 
     settings: NodeSettings
     data: GraphData
+    rows = slice(None)  # The nodes whose features this process holds.
 
     @classmethod
     def default_preset(cls, *, dataset: str | None, model: str, options: Values) -> Path | None:
@@ -127,9 +129,10 @@ class Nodes(Task):
         if self.metric not in self.objectives():
             raise unknown("metric", self.metric, ["auto", *self.objectives()])
 
-    def _identifying(self, graph: Data) -> tuple[Tensor, Tensor, Tensor]:
+    @staticmethod
+    def _identifying(graph: Data, settings: NodeSettings) -> tuple[Tensor, Tensor, Tensor]:
         """What a fingerprint covers. Stored runs have hashed their features after the L1 norm."""
-        normalize = self.settings.normalize_features is True
+        normalize = settings.normalize_features is True
         return preprocess(graph.x, scaler=None, normalize=normalize), graph.edge_index, graph.y
 
     def _prepared(self, *, fit_on: list[int]) -> list[Data]:
@@ -138,16 +141,25 @@ class Nodes(Task):
         if self.data.form.has_edge_data and self.settings.model not in self.edgeless_models:
             self.edges = EdgeEncoder(self.data.form)
             self.edges.fit([graphs[k] for k in fit_on])
-            graphs = list(map(self.edges, graphs))
+            graphs = [self.edges(graph, rows=self.rows) for graph in graphs]
         else:
             graphs = [Data(x=graph.x, edge_index=graph.edge_index, y=graph.y) for graph in graphs]
         if self.settings.scale_features:
-            self.scaler = ColumnScaler(graphs[0].num_features)
-            self.scaler.fit(torch.cat([graphs[k].x for k in fit_on]))
+            parts = [graphs[k].x for k in fit_on]
+            self.scaler = self._fitted_scaler(torch.cat(parts) if len(parts) > 1 else parts[0])
         normalize = self.settings.normalize_features
         for graph in graphs:
             graph.x = preprocess(graph.x, scaler=self.scaler, normalize=normalize)
         return graphs
+
+    def _fitted_scaler(self, x: Tensor) -> ColumnScaler:
+        scaler = ColumnScaler(x.size(1))
+        scaler.fit(x)
+        return scaler
+
+    def _total(self, value: Tensor) -> Tensor:
+        """Summed over the processes that hold the rows of one graph."""
+        return value
 
     def _graph_loss(
         self, model: torch.nn.Module, graph: Data, *, rows: Tensor | slice, y: Tensor
@@ -155,9 +167,11 @@ class Nodes(Task):
         """The loss on ``rows``, and with ``consistency`` the disagreement on every node."""
         settings, count, shown, asked_share = self.settings, y.numel(), None, 1.0
         if "known_labels" in graph:  # A label is either shown or asked for, never both.
-            nodes = torch.arange(graph.num_nodes, device=self.device)
+            nodes = torch.arange(len(graph.x), device=self.device)
             least = settings.least_labels_shown
             share = least + (MOST_LABELS_SHOWN - least) * torch.rand(1, device=self.device)
+            if self.sharded:
+                share = distributed.from_first_rank(share.cpu()).to(self.device)
             shown = torch.rand(len(nodes), device=self.device) < share
             asked = ~shown[rows]
             rows, y = nodes[rows][asked], y.to(self.device)[asked]
@@ -169,13 +183,19 @@ class Nodes(Task):
         loss = losses.mean() / asked_share
         if settings.consistency == 0:
             return loss, count
-        weight = settings.consistency * count * min(1.0, (self.epoch + 1) / settings.ramp_epochs)
+        ramp = min(1.0, (self.epoch + 1) / settings.ramp_epochs)
+        weight = settings.consistency * int(self._total(torch.tensor(count))) * ramp
         if self.data.form.regression:
-            return loss + weight * torch.stack(passes).var(0, correction=0).mean(), count
+            variances = torch.stack(passes).var(0, correction=0)
+            entries = int(self._total(torch.tensor(variances.numel())))
+            return loss + weight * (variances.sum() / entries), count
         if self.data.form.several:  # Each label is a choice between two classes.
             passes = [F.pad(logits.reshape(-1, 1), (1, 0)) for logits in passes]
         penalty = disagreement(
-            passes, temperature=settings.temperature, confidence=settings.confidence
+            passes,
+            temperature=settings.temperature,
+            confidence=settings.confidence,
+            total=self._total,
         )
         return loss + weight * penalty, count
 
@@ -194,12 +214,11 @@ class MaskedNodes(Nodes):
         self.nodes = {split: given[f"{split}_mask"].nonzero().squeeze(1) for split in SPLITS}
         self._describe(y={split: given.y[nodes] for split, nodes in self.nodes.items()})
         self.sizes |= {split: len(nodes) for split, nodes in self.nodes.items()}
-        parts = *self._identifying(given), *self.nodes.values(), *data.identifying()
-        self.fingerprint = fingerprint(*parts)
+        self.fingerprint = self.fingerprint_of(data, settings)
         (graph,) = self._prepared(fit_on=[0])
         if settings.use_labels:
-            self.graph_id = identify_graph(given.x, given.edge_index)
-            graph.known_labels = self._training_labels()
+            self.graph_id = self._graph_id()
+            graph.known_labels = self._training_labels()[self.rows].clone()
 
         self.graph, self.loader = graph, None
         if settings.num_neighbors is None:
@@ -216,6 +235,12 @@ class MaskedNodes(Nodes):
     def accepts(cls, data: object) -> bool:
         return isinstance(data, GraphData) and data.form.level == "nodes"
 
+    @classmethod
+    def fingerprint_of(cls, data: GraphData, settings: NodeSettings) -> str:
+        (graph,) = data.graphs
+        nodes = [graph[f"{split}_mask"].nonzero().squeeze(1) for split in SPLITS]
+        return fingerprint(*cls._identifying(graph, settings), *nodes, *data.identifying())
+
     @property
     def num_items(self) -> int:
         return len(self.nodes["train"])
@@ -223,7 +248,7 @@ class MaskedNodes(Nodes):
     def build_model(self) -> NodeClassifier:
         model = super().build_model()
         if model.use_labels:
-            model.known_labels, model.graph_id = self.graph.known_labels.clone(), self.graph_id
+            model.known_labels, model.graph_id = self._training_labels(), self.graph_id
         if model.edges is not None:
             model.training_graph = self.data.graphs[0]
         return model.to(self.device)
@@ -239,6 +264,10 @@ class MaskedNodes(Nodes):
         parts = [nodes] if self.loader is None else nodes.split(self.batch_size)
         logits = [self.logits(model, graph)[rows] for graph, rows in map(self._around, parts)]
         return torch.cat(logits)
+
+    def _graph_id(self) -> Tensor:
+        (graph,) = self.data.graphs
+        return identify_graph(graph.x, graph.edge_index)
 
     def _training_labels(self) -> Tensor:
         """A row per node. Those of validation, test and unlabelled nodes hold only zeros."""
@@ -269,7 +298,7 @@ class InductiveNodes(Nodes):
             raise UsageError("with separate graphs, 'y' must be neither negative classes nor NaN")
         self._describe(y={s: torch.cat([data.graphs[k].y for k in members[s]]) for s in SPLITS})
         self.sizes |= {f"{split}_graphs": len(members[split]) for split in SPLITS}
-        parts = [part for graph in data.graphs for part in self._identifying(graph)]
+        parts = [part for graph in data.graphs for part in self._identifying(graph, settings)]
         self.fingerprint = fingerprint(*parts, *data.identifying())
         graphs = self._prepared(fit_on=members["train"])
         self.graphs = {split: [graphs[k] for k in members[split]] for split in SPLITS}

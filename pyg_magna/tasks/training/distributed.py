@@ -1,8 +1,10 @@
-"""Data-parallel training under ``torchrun``. In a lone process all of this does nothing."""
+"""Training under ``torchrun``. In a lone process all of this does nothing."""
 
 import os
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TypeVar, cast
 
 import torch
@@ -13,6 +15,10 @@ from pyg_magna.errors import UsageError
 
 T = TypeVar("T")
 
+# gloo raises a plain RuntimeError, which only its text tells apart.
+_LOST_PEER = re.compile(r"Connection (closed|reset) by peer|Broken pipe|Timed out waiting \d+ms")
+_alone = False
+
 
 def check_device(name: str | torch.device) -> torch.device:
     try:
@@ -22,7 +28,18 @@ def check_device(name: str | torch.device) -> torch.device:
 
 
 def _is_active() -> bool:
-    return dist.is_available() and dist.is_initialized()
+    return dist.is_available() and dist.is_initialized() and not _alone
+
+
+@contextmanager
+def alone() -> Iterator[None]:
+    """A block that the other ranks need not run."""
+    global _alone
+    previous, _alone = _alone, True
+    try:
+        yield
+    finally:
+        _alone = previous
 
 
 def rank() -> int:
@@ -34,40 +51,54 @@ def world_size() -> int:
 
 
 @contextmanager
-def joined(name: str) -> Iterator[torch.device]:
-    """Join the process group that ``torchrun`` describes, if any. Gives this rank's device."""
+def joined(name: str, *, timeout: float | None = None) -> Iterator[torch.device]:
+    """Join the process group that ``torchrun`` describes, if any. Gives this rank's device.
+
+    Args:
+        timeout: The most seconds to wait for a rank that is silent. The default is torch's.
+    """
     if "LOCAL_RANK" not in os.environ:
         yield check_device(name)
         return
     device = check_device(f"cuda:{os.environ['LOCAL_RANK']}" if name == "cuda" else name)
     if device.type == "cuda":
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    limit = None if timeout is None else timedelta(seconds=timeout)
+    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=limit)
     try:
         yield device
+    except RuntimeError as error:
+        if not (found := _LOST_PEER.search(str(error))):
+            raise
+        raise ConnectionError(
+            f"another process has stopped ({found[0]}); with --out, the same command resumes"
+        ) from error
     finally:
         dist.destroy_process_group()
 
 
-def from_first_rank(value: T) -> T:
+def from_first_rank(value: T, *, group: "dist.ProcessGroup | None" = None) -> T:
     """Rank 0's value. It also makes the others wait for rank 0."""
     box = [value]
     if _is_active():
-        dist.broadcast_object_list(box)
+        dist.broadcast_object_list(box, group=group)
     return box[0]
 
 
-def on_first_rank(action: Callable[[], T]) -> T:
+def on_first_rank(action: Callable[[], T], *, may_take_long: bool = False) -> T:
     """Call ``action`` on rank 0 alone. Every rank gets its result, or raises its error."""
     if not _is_active():
         return action()
+    group = dist.new_group(backend="gloo", timeout=timedelta(days=1)) if may_take_long else None
     outcome: T | Exception | None = None
     if rank() == 0:
         try:
             outcome = action()
         except Exception as error:  # The others would wait for rank 0 in vain.
             outcome = error
-    outcome = from_first_rank(outcome)
+    outcome = from_first_rank(outcome, group=group)
+    if group is not None:
+        dist.destroy_process_group(group)
     if isinstance(outcome, Exception):
         raise outcome
     return cast(T, outcome)

@@ -104,7 +104,7 @@ class RunFolder:
         # So that no answer is ever written over one of them.
         checkpoint.extras = {**checkpoint.extras, "inputs": list(map(str, self.inputs))}
         save_checkpoint(checkpoint_path(self.path, seed), checkpoint)
-        self._save_data()
+        self.save_data()
 
     def save_result(self, result: Mapping[str, object], states: Sequence[State]) -> None:
         files.save_json(self.path / RESULT, {"format": RESULT_FORMAT, **result})
@@ -112,12 +112,15 @@ class RunFolder:
             histories = [state.history for state in states]
             draw = partial(draw_curves, histories=histories, metric=self.task.metric)
             files.write_atomically(self.path / CURVES, draw)
-        self._save_data()
+        self.save_data()
 
-    def _save_data(self) -> None:
+    def save_data(self) -> None:
         if self._unsaved is not None:
             save_own_data(self.path / DATA, self._unsaved, fingerprint=self.task.fingerprint)
-            self._unsaved = None
+        self.forget_data()
+
+    def forget_data(self) -> None:
+        self._unsaved = None
 
 
 def identity_of(task: Task) -> Identity:

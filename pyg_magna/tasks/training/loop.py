@@ -38,7 +38,7 @@ def fit(
         state.val = task.full_validation(model, state.val or {})
         if save is not None:
             save(state)
-    return model
+    return task.for_one_process(model)
 
 
 def validation_score(task: Task, seed: int) -> float:
@@ -66,7 +66,8 @@ class Trainer:
             load_weights(model, weights)
         if state.optimizer is not None:
             self.optimizer.load_state_dict(state.optimizer)
-        self.wrapped = DistributedDataParallel(model) if distributed.world_size() > 1 else model
+        replicated = distributed.world_size() > 1 and not task.sharded
+        self.wrapped = DistributedDataParallel(model) if replicated else model
         state.hardware = _hardware(task.device)
 
         self.epoch_steps = math.ceil(task.num_items / task.batch_size)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 
@@ -13,6 +13,7 @@ from pyg_magna.tasks.answers.run import Run, assemble
 from pyg_magna.tasks.base import Task
 from pyg_magna.tasks.data.form import GraphData
 from pyg_magna.tasks.data.reading import Reading
+from pyg_magna.tasks.nodes.sharded import shared_out
 from pyg_magna.tasks.settings.checks import check_count
 from pyg_magna.tasks.settings.shared import MAX_SEEDS, Values
 from pyg_magna.tasks.setup import Setup, Source, set_up
@@ -74,7 +75,8 @@ def train(
     device = distributed.check_device(device)
     path = distributed.from_first_rank(None if out is None else Path(out).expanduser())
     origin = on_first_rank(partial(stored_origin, path)) if path and not overwrite else None
-    setup = set_up(
+    read = partial(
+        set_up,
         data,
         model=model,
         preset=preset,
@@ -83,16 +85,22 @@ def train(
         reading=Reading.checked(reading),
         origin=origin,
     )
+    whole = read()
     with randomness.forked(device), ExitStack() as stack:
+        setup = shared_out(whole, device)
         task = setup.task(device)
         check_model(task)  # Bad options must fail before `overwrite` removes anything.
         seeds *= task.folds
         folder = (
-            None if path is None else RunFolder(path, task, data=setup.data, inputs=setup.inputs)
+            None if path is None else RunFolder(path, task, data=whole.data, inputs=setup.inputs)
         )
         if folder is not None:
             claim = folder.claimed(seeds=seeds, overwrite=overwrite)
             on_first_rank(partial(stack.enter_context, claim))
+            if task.sharded:  # Now, because no process keeps the whole features.
+                on_first_rank(folder.save_data, may_take_long=True)
+                folder.forget_data()
+        del whole
         for note in setup.notes():
             if announce is not None and distributed.rank() == 0:
                 announce(note)
@@ -108,7 +116,16 @@ def train(
     identity = identity_of(task)
     trained = {k: checkpoint_of(task, state, identity=identity) for k, state in enumerate(states)}
     loaded = setup.data if isinstance(setup.data, GraphData) else None
-    return assemble(result, trained, models, own=OwnData(trained[0], root=root, loaded=loaded))
+    own = OwnData(trained[0], root=root, loaded=loaded)
+    if task.sharded:
+        again = None if path else partial(_read_alone, read)
+        own = OwnData(trained[0], root=root, folder=path, read=again)
+    return assemble(result, trained, models, own=own)
+
+
+def _read_alone(read: Callable[[], Setup]) -> GraphData:
+    with distributed.alone():
+        return cast(GraphData, read().data)
 
 
 def _train_seed(

@@ -35,8 +35,10 @@ def cosine_factor(done: float) -> float:
 def backward_step(task: Task, model: torch.nn.Module, batch: Tensor) -> Tensor:
     """Leave the gradient of the whole batch's mean loss on every rank, and return that loss."""
     rank, ranks = distributed.rank(), distributed.world_size()
-    idle = rank >= len(batch)  # It must still take part, so it repeats an item at weight zero.
-    loss, weight = task.loss(model, batch, slice(0, 1) if idle else slice(rank, None, ranks))
+    # A sharded task takes the whole batch, and picks the items whose rows it holds.
+    first, stride = (0, 1) if task.sharded else (rank, ranks)
+    idle = first >= len(batch)  # It must still take part, so it repeats an item at weight zero.
+    loss, weight = task.loss(model, batch, slice(0, 1) if idle else slice(first, None, stride))
     if idle:
         loss, weight = loss * 0, weight * 0
     if ranks == 1:
@@ -46,5 +48,6 @@ def backward_step(task: Task, model: torch.nn.Module, batch: Tensor) -> Tensor:
     total_loss, total_weight = distributed.total(
         torch.stack([loss.detach(), torch.as_tensor(weight).to(loss)])
     )
-    (loss * ranks / total_weight).backward()  # DistributedDataParallel averages over the ranks.
+    # DistributedDataParallel averages over the ranks, and a sharded model sums.
+    (loss * (1 if task.sharded else ranks) / total_weight).backward()
     return total_loss / total_weight
