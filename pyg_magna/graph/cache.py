@@ -6,7 +6,9 @@ check, but it misses writes through NumPy, ``.data``, collectives and other libr
 """
 
 import weakref
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 import torch
 import torch.nn.functional as F
@@ -31,8 +33,16 @@ CAPACITY = 256
 LEAST_BYTES, BYTES_PER_EDGE = 256 << 20, 128
 
 
+class _Sized(Protocol):
+    @property
+    def nbytes(self) -> int: ...
+
+
+_Prepared = TypeVar("_Prepared", bound=_Sized)
+
+
 class _Entry(NamedTuple):
-    graph: Graph
+    graph: Any
     contents: list[bytes | Tensor]  # Of each index tensor: a hash, or on a GPU a copy.
     size: int  # In bytes.
     num_edges: int
@@ -46,10 +56,18 @@ _entries: dict[tuple, _Entry] = {}
 @torch.compiler.disable  # Reached with sparse matrices, which torch.compile cannot take.
 def lookup(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:
     """The prepared form of a graph, or of a vector of edge types."""
-    parts = index_tensors(adj)
+    details = getattr(adj, "layout", None), num_sources, num_targets, loops
+    make = partial(_checked_build, adj, num_sources, num_targets, loops)
+    return remembered(index_tensors(adj), details, make)
+
+
+def remembered(
+    parts: tuple[Tensor, ...], details: tuple, make: Callable[[], tuple[_Prepared, int]]
+) -> _Prepared:
+    """What ``make`` builds from the indices in ``parts``. It also returns its number of edges."""
     storages = [part.untyped_storage() for part in parts]
     places = [(part.data_ptr(), part.shape, part.stride(), part.dtype) for part in parts]
-    key = *map(id, storages), *places, getattr(adj, "layout", None), num_sources, num_targets, loops
+    key = *map(id, storages), *places, details
     entry = _entries.get(key)
     if is_capturing(parts[0]):
         return _captured(entry, parts)
@@ -60,13 +78,13 @@ def lookup(adj: Adj, num_sources: int, num_targets: int, loops: str) -> Graph:
     _entries.pop(key, None)
     with torch.inference_mode(False):  # Inference tensors could not be saved for backward.
         contents = list(map(_contents, parts))
-        graph, num_edges = _checked_build(adj, num_sources, num_targets, loops)
+        graph, num_edges = make()
     copies = [copy for copy in contents if isinstance(copy, Tensor)]
     forget = _entries.pop  # Bound now: at exit, a finaliser may outlive this module's names.
     _entries[key] = _Entry(
         graph=graph,
         contents=contents,
-        size=sum(tensor.nbytes for tensor in (graph.data, *copies)),
+        size=graph.nbytes + sum(copy.nbytes for copy in copies),
         num_edges=num_edges,
         watchers=[weakref.ref(storage, lambda _: forget(key, None)) for storage in storages],
     )
@@ -79,7 +97,7 @@ def is_capturing(tensor: Tensor) -> bool:
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 
-def _captured(entry: _Entry | None, parts: tuple[Tensor, ...]) -> Graph:
+def _captured(entry: _Entry | None, parts: tuple[Tensor, ...]) -> Any:
     """A replay cannot prepare a graph, so it checks on the device that it has the right one."""
     if entry is None:
         raise RuntimeError("Run one step on this 'edge_index' before capturing it in a CUDA graph")

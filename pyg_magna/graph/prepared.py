@@ -54,6 +54,10 @@ class Graph(NamedTuple):
     num_targets: int
     num_slots: int
 
+    @property
+    def nbytes(self) -> int:
+        return self.data.nbytes
+
     def in_degree(self) -> Tensor:
         """Live slots per target, loops included."""
         return self.data[1 : self.num_targets + 1] - self.data[: self.num_targets]

@@ -60,6 +60,18 @@ class PairMessage(NamedTuple):
     derivative: Constant = True  # The term's derivative in `own`, and not its value.
 
 
+class Paths(NamedTuple):
+    """Typed edges that are sorted by source, and the nodes that send along them for each query."""
+
+    outgoing: Rows
+    type: Tensor  # [edges]
+    weight: Tensor  # [edges]; 0 hides the edge
+    num_types: int
+    ptr: Tensor  # [queries + 1], into `sender`
+    sender: Tensor  # The node of each row of the senders' state.
+    row: Tensor  # [queries, nodes]: each node's row of the result, or -1
+
+
 SUM, UNCHANGED = Step(), PairMessage()
 
 
@@ -159,6 +171,20 @@ class Kernels(Protocol):
 
         ``signed`` weights carry the softmax's sign bit, which is not part of their value.
         """
+
+    def new_targets(self, paths: Paths) -> Tensor:
+        """The positions in ``paths.row``, ascending, of the -1s that a sender's edge leads to."""
+
+    def path_hop(self, *, paths: Paths, state: Tensor, relation: Tensor, num_rows: int) -> Tensor:
+        """Sum ``weight * state[sender] * relation[query, type]`` at each edge's target.
+
+        The result is in the compute dtype, as are the gradients below.
+        """
+
+    def path_hop_backward(
+        self, *, paths: Paths, state: Tensor, relation: Tensor, grad: Tensor
+    ) -> tuple[Tensor, Tensor]:
+        """The gradients of ``state`` and ``relation``."""
 
     def drop(self, *, x: Tensor, out: Tensor, mask: Mask) -> None:
         """Dropout, where ``out`` may be ``x``."""

@@ -3,6 +3,7 @@
 from pyg_magna.kernels.cpu.elementwise import column_dots, drop, move_rows
 from pyg_magna.kernels.cpu.hop import hop, hop_backward
 from pyg_magna.kernels.cpu.pairs import pair_scores
+from pyg_magna.kernels.cpu.paths import new_targets, path_hop, path_hop_backward
 from pyg_magna.kernels.cpu.runtime.memory import empty, scratch
 from pyg_magna.kernels.cpu.scores import scores, scores_backward
 from pyg_magna.kernels.cpu.softmax import softmax, softmax_backward
@@ -14,7 +15,10 @@ __all__ = [
     "hop",
     "hop_backward",
     "move_rows",
+    "new_targets",
     "pair_scores",
+    "path_hop",
+    "path_hop_backward",
     "scratch",
     "scores",
     "scores_backward",

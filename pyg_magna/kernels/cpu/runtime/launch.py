@@ -34,6 +34,7 @@ _ELEMENTS = {
     torch.float64: types.float64,
     torch.bfloat16: BFLOAT16,
     torch.float16: FLOAT16,
+    torch.uint8: types.uint8,
     torch.int32: types.int32,
     torch.int64: types.int64,
 }

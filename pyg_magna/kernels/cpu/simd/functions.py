@@ -67,6 +67,11 @@ def magnitude(e: Emit, x: ir.Value) -> ir.Value:
     return _intrinsic(e, "fabs", x)
 
 
+@primitive(lambda x: x)
+def square_root(e: Emit, x: ir.Value) -> ir.Value:
+    return _intrinsic(e, "sqrt", x)
+
+
 @primitive(lambda x, sign: x)
 def with_sign(e: Emit, x: ir.Value, sign: ir.Value) -> ir.Value:
     return _intrinsic(e, "copysign", x, sign)
