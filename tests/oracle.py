@@ -122,3 +122,40 @@ def magna(
     if conv.residual:
         out = out + x_dst @ p["res.weight"].T
     return out + p.get("bias", 0), matrix
+
+
+def relation_matrices(edge_index, edge_type, weight, num_nodes, num_relations):
+    """``[types, targets, sources]``: the facts, then their inverses."""
+    forward = weight.new_zeros(num_relations, num_nodes, num_nodes)
+    forward = forward.index_put((edge_type, edge_index[1], edge_index[0]), weight, accumulate=True)
+    return torch.cat([forward, forward.mT])
+
+
+def normed_update(message, x, weight, norm):
+    mixed = message @ weight[0] + x @ weight[1]
+    unit = mixed / (mixed.square().mean(-1, keepdim=True) + 1e-5).sqrt()
+    return x + (unit * norm[0] + norm[1]).relu()
+
+
+def path_magna(model, edge_index, edge_type, head, relation, num_nodes, mask):
+    """One query at a time, with a state for every entity."""
+    matrices = relation_matrices(edge_index, edge_type, mask, num_nodes, model.num_relations)
+    features = matrices.sum(1).log1p().T @ model.features
+    matrices = matrices / matrices.sum(2, keepdim=True).clamp(min=1) ** model.degree_power
+    rows = []
+    for given, asked in zip(head, relation, strict=True):
+        query, reached = model.query[asked], torch.arange(num_nodes, device=head.device) == given
+        x = features + torch.where(reached[:, None], model.start[asked], query)
+        for conv, weight, norm in zip(model.convs, model.weight, model.norm, strict=True):
+            score = x @ model.score[0]
+            better = ((score[None] > score[:, None]) & reached).sum(1)
+            sends = reached & (better < (model.frontier or num_nodes))
+            by_node = (score + conv.att_bias).sigmoid() * sends
+            by_type = conv.lin_att((conv.att_relation + conv.lin_query(query)).relu()).sigmoid()
+            alpha = 2 * torch.einsum("rij,j,rc->rijc", matrices, by_node, by_type)
+            message = torch.einsum("rijc,jc,rc->ic", alpha, x, conv.relation)
+            reached = reached | (matrices[:, :, sends] > 0).any(2).any(0)
+            x = torch.where(reached[:, None], normed_update(message, x, weight, norm), x)
+        found = reached * (x @ model.score[0] + model.bias[asked])
+        rows.append(features @ model.prior[asked] + found)
+    return torch.stack(rows)

@@ -61,15 +61,19 @@ class PairMessage(NamedTuple):
 
 
 class Paths(NamedTuple):
-    """Typed edges that are sorted by source, and the nodes that send along them for each query."""
+    """Typed edges, given in the order of their sources, and the nodes that send for each query.
 
-    outgoing: Rows
-    type: Tensor  # [edges]
-    weight: Tensor  # [edges]; 0 hides the edge
-    num_types: int
-    ptr: Tensor  # [queries + 1], into `sender`
-    sender: Tensor  # The node of each row of the senders' state.
-    row: Tensor  # [queries, nodes]: each node's row of the result, or -1
+    A *cell* is one node under one query: ``query * nodes + node``.
+    """
+
+    index: Index
+    by_type: Index  # Its incoming rows list the edges of each type.
+    source: Tensor  # [edges]
+    edge_type: Tensor  # [edges]
+    weight: Tensor  # [edges], in the compute dtype; 0 hides the edge
+    senders: Tensor  # The cell of each row of the senders' state, in the order of the queries.
+    ptr: Tensor  # [queries + 1], into `senders`
+    row: Tensor  # [queries, nodes]: each cell's row of the result, or -1
 
 
 SUM, UNCHANGED = Step(), PairMessage()
@@ -173,12 +177,12 @@ class Kernels(Protocol):
         """
 
     def new_targets(self, paths: Paths) -> Tensor:
-        """The positions in ``paths.row``, ascending, of the -1s that a sender's edge leads to."""
+        """The cells without a row that a sender's edge leads to, in ascending order."""
 
-    def path_hop(self, *, paths: Paths, state: Tensor, relation: Tensor, num_rows: int) -> Tensor:
+    def path_hop(self, *, paths: Paths, state: Tensor, relation: Tensor, cells: Tensor) -> Tensor:
         """Sum ``weight * state[sender] * relation[query, type]`` at each edge's target.
 
-        The result is in the compute dtype, as are the gradients below.
+        The result has a row for each of ``cells``. It and the gradients have the compute dtype.
         """
 
     def path_hop_backward(

@@ -12,6 +12,7 @@ from pyg_magna.nn.models.gam import GAM
 from pyg_magna.nn.models.gated_magna import GatedMAGNA
 from pyg_magna.nn.models.magna import MAGNA
 from pyg_magna.nn.models.magna_block import MAGNABlock
+from pyg_magna.nn.models.path_magna import PathMAGNA
 
 __all__ = [
     "APPNP",
@@ -23,6 +24,7 @@ __all__ = [
     "GatedMAGNA",
     "MAGNABlock",
     "MAGNAConv",
+    "PathMAGNA",
     "RMAGNAConv",
     "TransformerConv",
 ]

@@ -13,17 +13,17 @@ from pyg_magna.kernels.protocol import Paths
 
 
 def _work(paths: Paths, channels: int) -> int:
-    rows = paths.outgoing
-    return paths.sender.size(0) * (1 + rows.neighbour.size(0) // rows.size) * channels
+    rows = paths.index.outgoing
+    return paths.senders.size(0) * (1 + rows.neighbour.size(0) // rows.size) * channels
 
 
 @Kernel
 def _mark_targets(start: int, stop: int, paths: Paths, marks: Pointer) -> None:
-    rows = paths.outgoing
+    rows = paths.index.outgoing
     for query in range(start, stop):
         first = query * rows.size
         for sender in range(paths.ptr[query], paths.ptr[query + 1]):
-            node = paths.sender[sender]
+            node = paths.senders[sender] - first
             for e in range(rows.ptr[node], rows.ptr[node + 1]):
                 at = first + rows.neighbour[e]
                 marks[at] |= (paths.weight[e] != 0) & (paths.row[at] < 0)
@@ -46,24 +46,27 @@ def _path_hop(
     relation: Pointer,
     out: Pointer,
 ) -> None:
-    tile, stride, rows = span.tile, span.channels, paths.outgoing
+    tile, stride, rows = span.tile, span.channels, paths.index.outgoing
     for query in range(start, stop):
-        first_node, first_type = query * rows.size, query * paths.num_types
+        first, first_type = query * rows.size, query * paths.by_type.incoming.size
         for c in tile_channels(span):
             for sender in range(paths.ptr[query], paths.ptr[query + 1]):
-                node, own = paths.sender[sender], load(tile, state, sender * stride + c)
+                node = paths.senders[sender] - first
+                own = load(tile, state, sender * stride + c)
                 for e in range(rows.ptr[node], rows.ptr[node + 1]):
                     keep_rolled()
                     weight = paths.weight[e]
                     if weight != 0:
-                        factor = load(tile, relation, (first_type + paths.type[e]) * stride + c)
-                        at = paths.row[first_node + rows.neighbour[e]] * stride + c
+                        factor = load(
+                            tile, relation, (first_type + paths.edge_type[e]) * stride + c
+                        )
+                        at = paths.row[first + rows.neighbour[e]] * stride + c
                         store(out, at, load(tile, out, at) + own * factor * weight)
 
 
-def path_hop(*, paths: Paths, state: Tensor, relation: Tensor, num_rows: int) -> Tensor:
+def path_hop(*, paths: Paths, state: Tensor, relation: Tensor, cells: Tensor) -> Tensor:
     dtype, channels = compute_dtype(state.dtype), state.size(1)
-    out = scratch((num_rows, channels), dtype, state).zero_()
+    out = scratch((cells.size(0), channels), dtype, state).zero_()
     for span in column_spans(dtype, channels):
         _path_hop(
             items=paths.row.size(0),
@@ -89,22 +92,23 @@ def _path_hop_backward(
     grad_state: Pointer,
     grad_relation: Pointer,
 ) -> None:
-    tile, stride, rows = span.tile, span.channels, paths.outgoing
+    tile, stride, rows = span.tile, span.channels, paths.index.outgoing
     for query in range(start, stop):
-        first_node, first_type = query * rows.size, query * paths.num_types
+        first, first_type = query * rows.size, query * paths.by_type.incoming.size
         for c in tile_channels(span):
             for sender in range(paths.ptr[query], paths.ptr[query + 1]):
-                node, own = paths.sender[sender], load(tile, state, sender * stride + c)
+                node = paths.senders[sender] - first
+                own = load(tile, state, sender * stride + c)
                 total, run, end = fill(tile, 0), fill(tile, 0), rows.ptr[node + 1]
                 for e in range(rows.ptr[node], end):
                     keep_rolled()
                     weight = paths.weight[e]
                     if weight != 0:
-                        row = paths.row[first_node + rows.neighbour[e]]
+                        row = paths.row[first + rows.neighbour[e]]
                         run += load(tile, grad, row * stride + c) * weight
                     # A run of edges of one type shares its products.
-                    if e + 1 == end or paths.type[e + 1] != paths.type[e]:
-                        at = (first_type + paths.type[e]) * stride + c
+                    if e + 1 == end or paths.edge_type[e + 1] != paths.edge_type[e]:
+                        at = (first_type + paths.edge_type[e]) * stride + c
                         total += run * load(tile, relation, at)
                         store(grad_relation, at, load(tile, grad_relation, at) + run * own)
                         run = fill(tile, 0)

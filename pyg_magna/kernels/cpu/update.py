@@ -33,7 +33,9 @@ def takes(channels: int) -> bool:
 
 
 @inline
-def _product(span: Span, a: Left, b: Block, out: Block, rows: range, terms: range, add: bool) -> None:
+def _product(
+    span: Span, a: Left, b: Block, out: Block, rows: range, terms: range, add: bool
+) -> None:
     """``out``'s first row takes the first of ``rows``."""
     for c in tile_channels(span):
         right = Block(b.data, b.at + c, b.step)
@@ -130,10 +132,20 @@ def _update_backward(
             for side in range(2):
                 weight = Block(given.weight, side * width * width, width)
                 grad_input = Block(out.x if side else out.message, first * width, width)
-                _product(span, Left(grad_z, width, 1), weight, grad_input, block, range(width), side > 0)
+                _product(
+                    span, Left(grad_z, width, 1), weight, grad_input, block, range(width), side > 0
+                )
                 rows = Block(given.x if side else given.message, first * width, width)
                 sums = Block(out.weight, (2 * part + side) * width * width, width)
-                _product(span, Left(grad_z, 1, width), rows, sums, range(width), block, first > part * _PART)
+                _product(
+                    span,
+                    Left(grad_z, 1, width),
+                    rows,
+                    sums,
+                    range(width),
+                    block,
+                    first > part * _PART,
+                )
         store(out.norm, 2 * part * width, grad_gain)
         store(out.norm, (2 * part + 1) * width, grad_shift)
 

@@ -3,6 +3,7 @@
 from pyg_magna.kernels.cuda.elementwise import column_dots, drop, empty, move_rows, scratch
 from pyg_magna.kernels.cuda.hop import hop, hop_backward
 from pyg_magna.kernels.cuda.pairs import pair_scores
+from pyg_magna.kernels.cuda.paths import new_targets, path_hop, path_hop_backward
 from pyg_magna.kernels.cuda.scores import scores, scores_backward
 from pyg_magna.kernels.cuda.softmax import softmax
 from pyg_magna.kernels.cuda.softmax_backward import softmax_backward
@@ -14,7 +15,10 @@ __all__ = [
     "hop",
     "hop_backward",
     "move_rows",
+    "new_targets",
     "pair_scores",
+    "path_hop",
+    "path_hop_backward",
     "scratch",
     "scores",
     "scores_backward",
