@@ -140,22 +140,27 @@ def normed_update(message, x, weight, norm):
 def path_magna(model, edge_index, edge_type, head, relation, num_nodes, mask):
     """One query at a time, with a state for every entity."""
     matrices = relation_matrices(edge_index, edge_type, mask, num_nodes, model.num_relations)
-    features = matrices.sum(1).log1p().T @ model.features
+    as_source, as_target = matrices.sum(1).log1p(), matrices.sum(2).log1p()
+    features = as_source.T @ model.features
+    features = normed_update(features, features, model.encoder.weight, model.encoder.norm)
     matrices = matrices / matrices.sum(2, keepdim=True).clamp(min=1) ** model.degree_power
     rows = []
     for given, asked in zip(head, relation, strict=True):
         query, reached = model.query[asked], torch.arange(num_nodes, device=head.device) == given
         x = features + torch.where(reached[:, None], model.start[asked], query)
-        for conv, weight, norm in zip(model.convs, model.weight, model.norm, strict=True):
+        for conv, update in zip(model.convs, model.updates, strict=True):
             score = x @ model.score[0]
             better = ((score[None] > score[:, None]) & reached).sum(1)
             sends = reached & (better < (model.frontier or num_nodes))
             by_node = (score + conv.att_bias).sigmoid() * sends
-            by_type = conv.lin_att((conv.att_relation + conv.lin_query(query)).relu()).sigmoid()
+            by_type = conv.lin_att(query).view(len(matrices), -1).sigmoid()
             alpha = 2 * torch.einsum("rij,j,rc->rijc", matrices, by_node, by_type)
             message = torch.einsum("rijc,jc,rc->ic", alpha, x, conv.relation)
             reached = reached | (matrices[:, :, sends] > 0).any(2).any(0)
-            x = torch.where(reached[:, None], normed_update(message, x, weight, norm), x)
+            updated = normed_update(message, x, update.weight, update.norm)
+            x = torch.where(reached[:, None], updated, x)
         found = reached * (x @ model.score[0] + model.bias[asked])
-        rows.append(features @ model.prior[asked] + found)
+        rows.append(
+            features @ model.prior[asked] + model.count_gain[asked] * as_target[asked] + found
+        )
     return torch.stack(rows)

@@ -128,6 +128,10 @@ class Task(ABC):
         return {path.stem: path for path in sorted(cls.folder.glob("presets/*.json"))}
 
     @classmethod
+    def default_model(cls) -> str:
+        return "magna"
+
+    @classmethod
     def default_preset(cls, *, dataset: str | None, model: str, options: Values) -> Path | None:
         """The preset ``DATASET-MODEL``, or else ``KIND-MODEL``. ``options`` are the user's."""
         presets = cls.presets()

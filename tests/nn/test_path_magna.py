@@ -160,7 +160,7 @@ def test_no_saved_tensor_grows_with_the_edges_of_all_queries():
         lambda x: sizes.append(x.numel()), lambda _: None
     ):
         net(edge_index, edge_type, *queries(), NODES)
-    assert 0 < max(sizes) <= 3600  # One number per edge; a message has 32.
+    assert 0 < max(sizes) < 3600 * 2  # The messages of one query would be 3600 x 32.
 
 
 @pytest.mark.parametrize(

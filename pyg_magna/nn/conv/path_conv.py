@@ -9,7 +9,6 @@ from pyg_magna.kernels.protocol import Paths
 from pyg_magna.nn.conv.fused import Fused
 from pyg_magna.ops.dispatch import can_read_values, use_fused
 from pyg_magna.ops.path_hop import list_messages, path_hop
-from pyg_magna.ops.projection import project
 
 
 class PathConv(Fused, MessagePassing, fuses=True):
@@ -18,7 +17,7 @@ class PathConv(Fused, MessagePassing, fuses=True):
     .. math::
         \mathbf{m}_i = \sum_{(j, r, i)} \alpha_{jri} \odot \mathbf{x}_j \odot \mathbf{e}_r, \qquad
         \alpha_{jri} = 2 \, w_{jri} \, \sigma(s_j + b) \,
-        \sigma(\mathbf{W}_2 \, \mathrm{ReLU}(\mathbf{a}_r + \mathbf{W}_1 \mathbf{q}))
+        \sigma(\mathbf{A}_r \mathbf{q} + \mathbf{a}_r)
 
     :math:`s_j` is the sender's score for the query, and :math:`w` the edge's weight. A softmax in
     place of the sigmoids would hide how many paths arrive. The attention is a product of one factor
@@ -29,17 +28,14 @@ class PathConv(Fused, MessagePassing, fuses=True):
         super().__init__(aggr="sum", node_dim=0)
         self.channels, self.num_types = channels, num_types
         self.relation = Parameter(torch.empty(num_types, channels))
-        self.att_relation = Parameter(torch.empty(num_types, channels))
         self.att_bias = Parameter(torch.empty(1))
-        self.lin_query, self.lin_att = Linear(channels, channels), Linear(channels, channels)
+        self.lin_att = Linear(channels, num_types * channels)
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         super().reset_parameters()
         torch.nn.init.normal_(self.relation)
-        torch.nn.init.normal_(self.att_relation, std=0.5)
         torch.nn.init.zeros_(self.att_bias)
-        self.lin_query.reset_parameters()
         self.lin_att.reset_parameters()
 
     def forward(
@@ -47,8 +43,9 @@ class PathConv(Fused, MessagePassing, fuses=True):
     ) -> Tensor:
         """The sums at ``cells``, from the senders' ``x`` and ``score`` and ``query [Q, C]``."""
         x = x * (score + self.att_bias).sigmoid().unsqueeze(1)
-        hidden = (self.att_relation + self.lin_query(query).unsqueeze(1)).relu()
-        relation = 2 * self.relation * project(self.lin_att, hidden).sigmoid()
+        relation = (
+            2 * self.relation * self.lin_att(query).unflatten(1, self.relation.shape).sigmoid()
+        )
         if use_fused(x, self._customisation() or _obstacle(x, paths), self):
             return path_hop(x, relation, paths, cells)
 

@@ -1,6 +1,7 @@
 import torch
 from torch import Tensor
 from torch.nn import ModuleList, Parameter
+from torch_geometric.nn.inits import reset
 from torch_geometric.typing import OptTensor
 from torch_geometric.utils import cumsum, scatter
 
@@ -20,6 +21,24 @@ from pyg_magna.ops.propagate import Operands, Settings, propagate
 _MAX_ROWS = 2**31 - 1  # The kernels number nodes and a batch's states with 32 bits.
 
 
+class Update(torch.nn.Module):
+    """Adds to a state a normalised, rectified product of it and its messages."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.weight = Parameter(torch.empty(2, channels, channels))
+        self.norm = Parameter(torch.empty(2, channels))  # The gain and the shift.
+        self.reset_parameters()
+
+    def reset_parameters(self) -> None:
+        torch.nn.init.normal_(self.weight, std=(2 * self.weight.size(1)) ** -0.5)
+        torch.nn.init.ones_(self.norm[0])
+        torch.nn.init.zeros_(self.norm[1])
+
+    def forward(self, message: Tensor, x: Tensor) -> Tensor:
+        return normed_update(message, x, self.weight, self.norm)
+
+
 class PathMAGNA(torch.nn.Module):
     r"""Answers queries :obj:`(head, relation, ?)` on a knowledge graph, by diffusing attention
     from the head. An entity's state then describes the paths that lead to it. The model holds no
@@ -33,13 +52,13 @@ class PathMAGNA(torch.nn.Module):
 
     .. math::
         \mathbf{m}_i &= \sum_{(j, r, i)} \alpha_{jri} \odot \mathbf{x}_j \odot \mathbf{e}_r \\
-        \alpha_{jri} &= \frac{2 \, \sigma(s_j + b) \, \sigma(\mathrm{MLP}(r, \mathbf{q}))}
+        \alpha_{jri} &= \frac{2 \, \sigma(s_j + b) \, \sigma(\mathbf{A}_r \mathbf{q} + \mathbf{a}_r)}
         {|\mathcal{N}_r(i)|^p} \\
         \mathbf{x}_i' &= \mathbf{x}_i + \mathrm{ReLU}(\mathrm{RMSNorm}(
         \mathbf{W}_1 \mathbf{m}_i + \mathbf{W}_2 \mathbf{x}_i))
 
-    An entity's final score is a product of its features with the asked relation, plus :math:`s_i`
-    and a bias if it has been reached.
+    An entity's final score is a prior, plus :math:`s_i` and a bias if it has been reached. The
+    prior is linear in its features, and in the logarithm of how often it answers the asked relation.
 
     Args:
         num_relations (int): Number of relations, without their inverses.
@@ -78,22 +97,21 @@ class PathMAGNA(torch.nn.Module):
         self.query, self.start = (Parameter(torch.empty(types, channels)) for _ in range(2))
         self.features, self.prior = (Parameter(torch.empty(types, channels)) for _ in range(2))
         self.convs = ModuleList(PathConv(channels, types) for _ in range(num_hops))
-        self.weight = Parameter(torch.empty(num_hops, 2, channels, channels))
-        self.norm = Parameter(torch.empty(num_hops, 2, channels))  # The gain and the shift.
+        self.encoder = Update(channels)
+        self.updates = ModuleList(Update(channels) for _ in range(num_hops))
         self.score = Parameter(torch.empty(1, channels))
-        self.bias = Parameter(torch.empty(types))
+        self.bias, self.count_gain = (Parameter(torch.empty(types)) for _ in range(2))
         self.reset_parameters()
 
     def reset_parameters(self) -> None:
         """Resets all learnable parameters of the module."""
         spreads = {"query": 0.5, "start": 1.0, "features": 0.2, "prior": 0.1, "score": 0.1}
-        for name, std in (spreads | {"weight": (2 * self.channels) ** -0.5}).items():
+        for name, std in spreads.items():
             torch.nn.init.normal_(getattr(self, name), std=std)
-        torch.nn.init.ones_(self.norm[:, 0])
-        torch.nn.init.zeros_(self.norm[:, 1])
+        torch.nn.init.constant_(self.count_gain, 1.5)
         torch.nn.init.zeros_(self.bias)
-        for conv in self.convs:
-            conv.reset_parameters()  # type: ignore[operator]
+        for module in self.children():
+            reset(module)
 
     @torch.compiler.disable  # Every size follows from the scores.
     def forward(
@@ -127,14 +145,15 @@ class PathMAGNA(torch.nn.Module):
         graph = prepare_relational(
             edge_index, edge_type, num_nodes=num_nodes, num_relations=self.num_relations
         )
-        features, edge_weight = self._read_graph(graph, edge_mask)
+        log_counts, edge_weight = self._count_edges(graph, edge_mask)
+        features = self._embed_counts(graph, log_counts)
         head, relation = head.long(), relation.long()
         query = self.query[relation]
         first_cells = num_nodes * torch.arange(len(head), device=head.device)
         reached = Reached.of(first_cells + head, num_queries=len(head), num_nodes=num_nodes)
         x = features[head] + self.start[relation]
 
-        for conv, weight, norm in zip(self.convs, self.weight, self.norm, strict=True):
+        for conv, update in zip(self.convs, self.updates, strict=True):
             senders = self._choose_senders(x, reached)
             paths = paths_from(senders, reached, graph, edge_weight)
             sent, reached = x.index_select(0, senders), reached.extended(new_targets(paths))
@@ -143,14 +162,14 @@ class PathMAGNA(torch.nn.Module):
                 nodes = reached.cells[len(x) :] - asker * num_nodes
                 x = torch.cat([x, features.index_select(0, nodes) + query.index_select(0, asker)])
             message = conv(sent, self._score(sent), query, paths, reached.cells)
-            x = normed_update(dropout(message, self.dropout, self.training), x, weight, norm)
+            x = update(dropout(message, self.dropout, self.training), x)
 
         found = self._score(x) + self.bias[relation].index_select(0, reached.query)
-        scores = (self.prior[relation] @ features.T).to(found.dtype)
+        scores = self._prior(relation, features, graph, log_counts).to(found.dtype)
         return scores.flatten().index_add(0, reached.cells, found).view(len(head), num_nodes)
 
-    def _read_graph(self, graph: RelationalGraph, edge_mask: OptTensor) -> tuple[Tensor, Tensor]:
-        """The entities' features and the edges' weights. Hidden facts count towards neither."""
+    def _count_edges(self, graph: RelationalGraph, edge_mask: OptTensor) -> tuple[Tensor, Tensor]:
+        """``log(1 + size)`` of each group, and the edges' weights. Hidden facts are not counted."""
         dtype = torch.promote_types(self.score.dtype, torch.float32)  # Counts must stay exact.
         if edge_mask is None:
             weight = torch.ones_like(graph.fact, dtype=dtype)
@@ -160,17 +179,34 @@ class PathMAGNA(torch.nn.Module):
         if self.degree_power:
             scale = counts.clamp(min=1) ** -self.degree_power
             weight = weight * scale.index_select(0, graph.inverse_group)
+        return counts.log1p(), weight
 
-        amounts, num_nodes = counts.log1p().unsqueeze(1), graph.index.outgoing.size
-        if not kernels_allowed(self.features):
-            terms = self.features[graph.groups[0]] * amounts
-            return scatter(terms, graph.groups[1], dim_size=num_nodes).to(self.score.dtype), weight
-        features = propagate(
-            prepare(graph.groups, num_sources=len(self.features), num_targets=num_nodes),
-            Operands(self.features, edge_score=amounts),
-            Settings(heads=1, dtype=self.features.dtype, softmax=False),
-        )
-        return features, weight
+    def _embed_counts(self, graph: RelationalGraph, log_counts: Tensor) -> Tensor:
+        num_nodes, log_counts = graph.index.outgoing.size, log_counts.unsqueeze(1)
+        if kernels_allowed(self.features):
+            sums = propagate(
+                prepare(graph.groups, num_sources=len(self.features), num_targets=num_nodes),
+                Operands(self.features, edge_score=log_counts),
+                Settings(heads=1, dtype=self.features.dtype, softmax=False),
+            )
+        else:
+            terms = self.features[graph.groups[0]] * log_counts
+            sums = scatter(terms, graph.groups[1], dim_size=num_nodes).to(self.features.dtype)
+        return self.encoder(sums, sums)
+
+    def _prior(
+        self, relation: Tensor, features: Tensor, graph: RelationalGraph, log_counts: Tensor
+    ) -> Tensor:
+        (num_nodes, _), (edge_type, node), types = features.shape, graph.groups, len(self.bias)
+        # An entity that answers a relation is the source of its inverse's edges.
+        asked, position = ((relation + self.num_relations) % types).unique(return_inverse=True)
+        rows = torch.arange(len(asked), device=asked.device)
+        row = asked.new_full((types,), len(asked)).index_copy_(0, asked, rows)
+        table = log_counts.new_zeros((len(asked) + 1) * num_nodes)  # The last row takes the rest.
+        table.index_add_(0, row.index_select(0, edge_type) * num_nodes + node, log_counts)
+        gain = (position[:, None] == rows) * self.count_gain[relation, None]
+        by_count = gain @ table.view(-1, num_nodes)[:-1].to(gain.dtype)
+        return torch.addmm(by_count, self.prior[relation], features.T)
 
     def _score(self, x: Tensor) -> Tensor:
         return multiply(x, self.score).squeeze(1)

@@ -41,6 +41,20 @@ class Answers:
         return row, self.order[torch.arange(len(row), device=row.device) + shift[row]], counts
 
 
+def choose_asked(row: Tensor, counts: Tensor, *, share: float) -> Tensor:
+    """Of the answers from :meth:`Answers.of`, this share of each query's, and at least one."""
+    asked = torch.rand(len(row)) < share
+    asked[cumsum(counts)[:-1] + torch.randint(2**31, counts.shape) % counts] = True
+    return asked
+
+
+def own_rows(row: Tensor, num_queries: int, share: slice) -> Tensor:
+    """``row`` renumbered for this process's ``share`` of the queries, and -1 for the others."""
+    position = torch.full((num_queries,), -1)
+    position[share] = torch.arange(len(position[share]))
+    return position[row]
+
+
 def filtered_ranks(scores: Tensor, answer: Tensor, known: tuple[Tensor, Tensor]) -> Tensor:
     """Each answer's rank, with ties averaged. Overwrites ``scores [queries, entities]``.
 

@@ -1,5 +1,7 @@
 """A graph's facts: those that a model reasons over, and those that it is asked to rank."""
 
+from collections import defaultdict
+
 import torch
 from torch import Tensor
 
@@ -7,7 +9,7 @@ from pyg_magna.errors import UsageError
 from pyg_magna.tasks.base import Metrics
 from pyg_magna.tasks.data.triples import KnowledgeGraph
 from pyg_magna.tasks.kg.answers import Answers, both_ways, filtered_ranks, rank_metrics
-from pyg_magna.tasks.kg.models import CompletionModel
+from pyg_magna.tasks.kg.scoring import WHOLE, CompletionModel, Scorer
 
 
 def checked_splits(graph: KnowledgeGraph, *, required: tuple[str, ...]) -> dict[str, Tensor]:
@@ -57,12 +59,19 @@ class Facts:
 
     @torch.no_grad()
     def evaluate(self, model: CompletionModel, split: str, *, device: torch.device) -> Metrics:
-        """The metrics of the filtered ranks of a held-out split's heads and tails."""
+        """The metrics of a held-out split's heads and tails, and the MRR of each part alone."""
         graph = self.triples.to(device), self.num_entities
-        score, ranks = model.scorer(*graph), []
-        asked = both_ways(self.held_out[split], self.num_relations)
-        for triples in asked.split(model.queries_at_once(*graph)):
-            row, entity = self.known_answers(triples[:, :2])
-            triples, known = triples.to(device), (row.to(device), entity.to(device))
-            ranks.append(filtered_ranks(score(triples[:, :2]), triples[:, 2], known).cpu())
-        return rank_metrics(torch.cat(ranks))
+        asked = both_ways(self.held_out[split], self.num_relations).to(device)
+        ranks = self.ranks(model.scorer(*graph), asked, at_once=model.queries_at_once(*graph))
+        whole = rank_metrics(ranks.pop(WHOLE))
+        return whole | {f"{part}_mrr": rank_metrics(each)["mrr"] for part, each in ranks.items()}
+
+    def ranks(self, score: Scorer, asked: Tensor, *, at_once: int) -> dict[str, Tensor]:
+        """The filtered rank of each triple's tail, under each of the scorer's scores."""
+        ranks = defaultdict(list)
+        for triples in asked.split(at_once):
+            row, entity = self.known_answers(triples[:, :2].cpu())
+            known = row.to(asked.device), entity.to(asked.device)
+            for name, scores in score(triples[:, :2]).items():
+                ranks[name].append(filtered_ranks(scores, triples[:, 2], known).cpu())
+        return {name: torch.cat(parts) for name, parts in ranks.items()}

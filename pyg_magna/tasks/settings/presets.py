@@ -57,7 +57,9 @@ def load_settings(
             f"the preset {str(preset)!r} is for {given.values['model']!r}, not {model!r}"
         )
     start = task_class.settings_type()
-    model = model or str(given.values.get("model", changes.get("model", start.model)))
+    model = model or str(
+        given.values.get("model", changes.get("model", task_class.default_model()))
+    )
     task_class.model_named(model)
     values = {"model": model} | given.values
     options = merged(values, changes).get("options", {})
