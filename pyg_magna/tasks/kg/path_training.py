@@ -18,7 +18,7 @@ from pyg_magna.tasks.kg.settings import CompletionSettings
 
 EPOCH_QUERIES = 8192  # So that a large graph is validated and saved within minutes.
 VALIDATION_QUERIES = 3000
-_WEIGHTS = 0.0, 0.1, 0.2, 0.35, 0.5, 0.75, 1.0, 1.5, 3.0
+_WEIGHTS = 0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 4.0, 8.0
 
 
 class PathTraining:
