@@ -13,27 +13,30 @@ from pyg_magna import ops
 from pyg_magna.graph import prepare, prepared
 from pyg_magna.kernels.cuda.launch import Kernel
 from pyg_magna.kernels.pair_terms import PAIR_TERMS
-from pyg_magna.nn import GATConv, GATv2Conv, MAGNAConv, RMAGNAConv, TransformerConv
+from pyg_magna.nn import GATConv, GATv2Conv, MAGNAConv, PathMAGNA, RMAGNAConv, TransformerConv
 from pyg_magna.ops.propagate import Operands, Settings, propagate
 from tests.support import features, hub_graph
 
-POINTERS = {
+FLOATS = {
     torch.float64: "*fp64",
     torch.float32: "*fp32",
     torch.float16: "*fp16",
     torch.bfloat16: "*bf16",
-    torch.int32: "*i32",
 }
+POINTERS = FLOATS | {torch.uint8: "*u8", torch.int32: "*i32", torch.int64: "*i64"}
 
 
 def run_every_option():
     edge_index = hub_graph()
     everything = {"edge_dim": 2, "dropout": 0.1, "hop_dropout": 0.1, "top_k": 3, "theta": "learn"}
-    for dtype in POINTERS.keys() - {torch.int32}:
+    for dtype in FLOATS:
         x, attr = features(12, 4, dtype=dtype), features(1800, 2, dtype=dtype)
         conv = MAGNAConv(4, 5, 3, K=2, **everything).to(dtype)
         out, (_, weights) = conv(x, edge_index, attr, return_attention_weights=True)
         (out.sum() + weights.sum()).backward()
+        asked = torch.tensor([0, 1])
+        paths = PathMAGNA(3, channels=70 if dtype == torch.float else 32, num_hops=1).to(dtype)
+        paths(edge_index, edge_index[0] % 3, asked, asked, 12).sum().backward()
 
     x = features(12, 4, dtype=torch.float)
     for conv in GATConv(4, 8, 8), GATConv(4, 8, 8, dropout=0.5), MAGNAConv(4, 8, 8, K=2):

@@ -19,7 +19,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.extended]
     [
         ["nn/test_magna_oracle.py"],
         ["nn/test_gat_conv.py", "nn/test_transformer_conv.py", "nn/test_appnp.py"],
-        ["ops/test_propagate.py"],
+        ["ops/test_propagate.py", "nn/test_path_magna.py"],
     ],
     ids=lambda files: files[0],
 )

@@ -154,7 +154,7 @@ def test_torch_features_keep_the_result():
 
 
 def test_no_saved_tensor_grows_with_the_edges_of_all_queries():
-    net, sizes = PathMAGNA(RELATIONS, frontier=None), []
+    net, sizes = PathMAGNA(RELATIONS, num_hops=2, frontier=None), []
     edge_index, edge_type = hub_graph(), torch.randint(RELATIONS, (1800,))
     with torch.autograd.graph.saved_tensors_hooks(
         lambda x: sizes.append(x.numel()), lambda _: None
