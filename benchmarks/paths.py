@@ -35,7 +35,10 @@ class FixedProduct(torch.autograd.Function):
 
 def csr_sum(source, target, size):
     edges = torch.stack([target, source])
-    pair = to_torch_csr_tensor(edges, size=size), to_torch_csr_tensor(edges.flip(0), size=size[::-1])
+    pair = (
+        to_torch_csr_tensor(edges, size=size),
+        to_torch_csr_tensor(edges.flip(0), size=size[::-1]),
+    )
     return partial(FixedProduct.apply, *pair)
 
 

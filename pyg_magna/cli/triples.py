@@ -5,7 +5,7 @@ import argparse
 from pyg_magna.cli.arguments import positive
 from pyg_magna.errors import UsageError
 
-_TOP = 10
+_TOP, _CHAINS = 10, 3
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,11 +21,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--relation", help="the relation to complete, with --head or --tail")
     add("--top", type=positive, help=f"how many answers a query gets (default: {_TOP})")
     add("--new", action="store_true", help="leave out training, validation and test facts")
+    add("--why", action="store_true", help="print the heaviest chains of facts behind each answer")
 
 
 def given(args: argparse.Namespace) -> list[str]:
     """Those of these options that the user gave, so that a run of another task can refuse them."""
-    names = "head", "tail", "queries", "relation", "top", "new"
+    names = "head", "tail", "queries", "relation", "top", "new", "why"
     return [f"--{name}" for name in names if getattr(args, name) not in (None, False)]
 
 
@@ -38,6 +39,8 @@ def predict(args: argparse.Namespace) -> None:
     if args.queries is not None:
         if args.relation is not None:
             raise UsageError("--relation goes with --head or --tail; each query names its own")
+        if args.why:
+            raise UsageError("--why explains one query; give --relation with --head or --tail")
         if args.out is None:
             raise UsageError("--queries needs --out, the CSV file for the answers")
         count = predict_file(args.folder, args.queries, out=args.out, **options)
@@ -47,14 +50,28 @@ def predict(args: argparse.Namespace) -> None:
     elif args.relation is None or (args.head is None and args.tail is None):
         raise UsageError("give --relation with --head or --tail, or a file of --queries")
     else:
+        options["why"] = _CHAINS if args.why else 0
         found = predict(
             args.folder, head=args.head, relation=args.relation, tail=args.tail, **options
         )
         if args.out is not None:
             write_answers(args.out, [[args.head or "", args.relation, args.tail or ""]], [found])
-        lines = [
-            f"{rank}\t{printable(name)}\t{score:.3f}\t{'known' if known else 'new'}"
-            for rank, (name, score, known) in enumerate(found, 1)
-        ]
+        lines = []
+        for rank, answer in enumerate(found, 1):
+            known = "known" if answer.known else "new"
+            lines.append(f"{rank}\t{printable(answer.name)}\t{answer.score:.3f}\t{known}")
+            for facts, weight in getattr(answer, "chains", ()):
+                lines.append(f"\t{weight:.3f}\t{printable(_chain(facts, end=answer.name))}")
+            if args.why and not getattr(answer, "chains", ()):
+                lines.append("\t\tno chain of facts raises this score")
     for line in lines:
         print(line)
+
+
+def _chain(facts: list[tuple[str, str, str]], *, end: str) -> str:
+    """As ``a -[r]-> b <-[s]- c``, where each arrow points from a fact's head to its tail."""
+    text = end
+    for head, relation, tail in reversed(facts):
+        end, arrow = (head, f"-[{relation}]->") if tail == end else (tail, f"<-[{relation}]-")
+        text = f"{end} {arrow} {text}"
+    return text

@@ -52,13 +52,13 @@ class PathMAGNA(torch.nn.Module):
 
     .. math::
         \mathbf{m}_i &= \sum_{(j, r, i)} \alpha_{jri} \odot \mathbf{x}_j \odot \mathbf{e}_r \\
-        \alpha_{jri} &= \frac{2 \, \sigma(s_j + b) \, \sigma(\mathbf{A}_r \mathbf{q} + \mathbf{a}_r)}
-        {|\mathcal{N}_r(i)|^p} \\
+        \alpha_{jri} &= \frac{2 \, \sigma(s_j + b) \,
+        \sigma(\mathbf{A}_r \mathbf{q} + \mathbf{a}_r)}{|\mathcal{N}_r(i)|^p} \\
         \mathbf{x}_i' &= \mathbf{x}_i + \mathrm{ReLU}(\mathrm{RMSNorm}(
         \mathbf{W}_1 \mathbf{m}_i + \mathbf{W}_2 \mathbf{x}_i))
 
     An entity's final score is a prior, plus :math:`s_i` and a bias if it has been reached. The
-    prior is linear in its features, and in the logarithm of how often it answers the asked relation.
+    prior is linear in its features, and in the log count of its answers to the asked relation.
 
     Args:
         num_relations (int): Number of relations, without their inverses.
@@ -66,7 +66,7 @@ class PathMAGNA(torch.nn.Module):
         num_hops (int, optional): Length of the longest path. (default: :obj:`6`)
         frontier (int, optional): How many entities send at each hop of a query. Those that tie with
             the last one send too. With :obj:`None`, all that have been reached send.
-            (default: :obj:`256`)
+            (default: :obj:`512`)
         degree_power (float, optional): The exponent :math:`p`. With :obj:`0` the messages of one
             relation are summed, and with :obj:`1` averaged. (default: :obj:`0.25`)
         dropout (float, optional): Dropout on the summed messages. (default: :obj:`0`)
@@ -77,7 +77,7 @@ class PathMAGNA(torch.nn.Module):
         num_relations: int,
         channels: int = 32,
         num_hops: int = 6,
-        frontier: int | None = 256,
+        frontier: int | None = 512,
         *,
         degree_power: float = 0.25,
         dropout: float = 0.0,

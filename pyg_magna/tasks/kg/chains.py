@@ -2,7 +2,6 @@
 
 import heapq
 from functools import cache, partial
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,11 +13,6 @@ _CANDIDATES = 8  # Chains per answer whose facts are then hidden one by one, bey
 _MAX_STEPS = 2000  # Of the search for them.
 
 
-class Chain(NamedTuple):
-    facts: list[int]  # Rows of the triples, from the query's entity to the answer.
-    weight: float  # Hiding any one of them lowers the answer's score by at least this much.
-
-
 def heaviest_chains(
     model: PathCompletion,
     triples: Tensor,
@@ -27,9 +21,10 @@ def heaviest_chains(
     query: Tensor,
     answers: list[int],
     top: int,
-) -> list[list[Chain]]:
+) -> list[list[tuple[list[int], float]]]:
     """Up to ``top`` chains per answer. Gradients propose them, and hiding their facts weighs them.
 
+    A chain is a list of facts' numbers, and the least that hiding one of them lowers the score.
     ``triples`` list the facts both ways, and ``query`` holds an entity and a relation.
     """
     edge_index, edge_type = path_graph(triples)
@@ -53,9 +48,9 @@ def heaviest_chains(
             longest=model.paths.num_hops,
             wanted=top + _CANDIDATES,
         )
-        chains = [Chain(path, min(losses(fact)[place] for fact in path)) for path in proposed]
-        chains.sort(key=lambda chain: -chain.weight)
-        found.append([chain for chain in chains[:top] if chain.weight > 0])
+        chains = [(path, min(losses(fact)[place] for fact in path)) for path in proposed]
+        chains.sort(key=lambda chain: -chain[1])
+        found.append([(path, weight) for path, weight in chains[:top] if weight > 0])
     return found
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import torch
 
 from pyg_magna.errors import UsageError
-from pyg_magna.tasks.kg.stored import NewData, checkpoint_of, graph_for, stored_model
+from pyg_magna.tasks.kg.stored import NewData, checkpoint_of, graph_for, model_for, stored_model
 from pyg_magna.tasks.training.checkpoint import Checkpoint
 from pyg_magna.tasks.training.restore import trained_seeds
 from pyg_magna.tasks.training.result import Result, over_seeds
@@ -40,5 +40,6 @@ def evaluate(run: str | Path | Sequence[Checkpoint], *, data: NewData = None) ->
         graph = graph or graph_for(
             newest or run[0], data, inductive=model.inductive, required=("train", "test")
         )
+        model = model_for(graph, model)
         metrics.append(graph.facts.evaluate(model, "test", device=torch.device("cpu")))
     return over_seeds(metrics)

@@ -22,7 +22,7 @@ _WEIGHTS = 0.0, 0.1, 0.25, 0.5, 0.75, 1.0, 1.5, 2.5, 4.0, 8.0
 
 
 class PathTraining:
-    """The epochs take turns through one shuffled list, in which a query with many answers recurs."""
+    """The epochs move through one shuffled list, in which a query with many answers recurs."""
 
     usual_batch_size = 32
 
@@ -92,7 +92,7 @@ def _ranking_loss(scores: Tensor, *, asked: Tensor, known: Tensor) -> Tensor:
 
 @torch.no_grad()
 def calibrate(model: PathCompletion, facts: Facts) -> Metrics:
-    """Set the embedding's weight by a fixed sample of validation queries, and give their metrics."""
+    """Set the embedding's weight by a fixed sample of validation queries. Returns their metrics."""
     device = model.embedding_weight.device
     graph = facts.triples.to(device), facts.num_entities
     score = model.scorer(*graph)

@@ -1,6 +1,6 @@
 """Completing triples by name, with a stored run."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,7 +10,17 @@ from torch import Tensor
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks.data.text import write_csv
 from pyg_magna.tasks.data.triples_queries import read_queries
-from pyg_magna.tasks.kg.stored import NewData, StoredRun, checkpoint_of, graph_for, stored_model
+from pyg_magna.tasks.kg.chains import heaviest_chains
+from pyg_magna.tasks.kg.path_model import PathCompletion
+from pyg_magna.tasks.kg.scoring import WHOLE
+from pyg_magna.tasks.kg.stored import (
+    NewData,
+    StoredRun,
+    checkpoint_of,
+    graph_for,
+    model_for,
+    stored_model,
+)
 
 
 class Prediction(NamedTuple):
@@ -24,15 +34,35 @@ class Prediction(NamedTuple):
     """Whether the triple is a training, validation or test fact."""
 
 
+class Chain(NamedTuple):
+    """Facts that lead from a query's entity to an answer."""
+
+    facts: list[tuple[str, str, str]]
+    """Head, relation and tail, as the data lists them. A chain may follow a fact backwards."""
+    weight: float
+    """Hiding any one of the facts lowers the answer's score by at least this much."""
+
+
+class ExplainedPrediction(NamedTuple):
+    """A :class:`Prediction` with its reasons."""
+
+    name: str
+    score: float
+    known: bool
+    chains: list[Chain]
+    """The heaviest first."""
+
+
 class Predictor:
     """A stored model on one graph."""
 
     def __init__(self, run: StoredRun, data: NewData) -> None:
         stored = checkpoint_of(run)
-        self.model = stored_model(stored)
-        self.graph = graph_for(stored, data, inductive=self.model.inductive)
+        model = stored_model(stored)
+        self.graph = graph_for(stored, data, inductive=model.inductive)
+        self.model = model_for(self.graph, model)
         self._known = [self.graph.facts]
-        if data is not None and not self.model.inductive:  # What it has learnt is not new either.
+        if data is not None and self.graph.own_entities:  # What it has learnt is not new either.
             self._known.append(graph_for(stored, None, inductive=False).facts)
 
     def query(self, *, head: str | None, relation: str, tail: str | None) -> list[int]:
@@ -60,7 +90,7 @@ class Predictor:
         graph = self.graph.facts.triples, len(names)
         score = self.model.scorer(*graph)
         for part in queries.split(self.model.queries_at_once(*graph)):
-            scores = score(part)
+            scores = score(part)[WHOLE]
             known = torch.zeros_like(scores, dtype=torch.bool)
             for facts in self._known:
                 known[facts.known_answers(part)] = True
@@ -69,6 +99,31 @@ class Predictor:
                 best = (order[~is_known[order]] if new else order)[:top]
                 found = best.tolist(), row[best].tolist(), is_known[best].tolist()
                 yield [Prediction(names[k], *rest) for k, *rest in zip(*found, strict=True)]
+
+    def explain(
+        self, query: Tensor, answers: list[Prediction], *, top: int
+    ) -> list[ExplainedPrediction]:
+        """The answers to one query, each with up to ``top`` chains."""
+        if not isinstance(self.model, PathCompletion):
+            raise UsageError("only a run of --model path-magna can say why")
+        entities, relations, facts, _ = self.graph
+
+        def named(fact: int) -> tuple[str, str, str]:
+            head, relation, tail = facts.distinct[fact].tolist()
+            return entities.names[head], relations.names[relation], entities.names[tail]
+
+        found = heaviest_chains(
+            self.model,
+            facts.triples,
+            facts.num_entities,
+            query=query,
+            answers=[entities.number(answer.name) for answer in answers],
+            top=top,
+        )
+        return [
+            ExplainedPrediction(*answer, [Chain([*map(named, path)], w) for path, w in chains])
+            for answer, chains in zip(answers, found, strict=True)
+        ]
 
 
 def predict(
@@ -80,7 +135,8 @@ def predict(
     top: int = 10,
     new: bool = False,
     data: NewData = None,
-) -> list[Prediction]:
+    why: int = 0,
+) -> list[Prediction] | list[ExplainedPrediction]:
     """Complete a triple by name, with the seed of a stored run that validated best.
 
     Args:
@@ -91,7 +147,8 @@ def predict(
         top: How many answers to return.
         new: Leave out the answers that a training, validation or test fact already gives.
         data: Facts to reason over instead of the run's own: a file, a folder with ``train.txt``,
-            or a :class:`KnowledgeGraph`. Only an inductive model takes new entities.
+            or a :class:`KnowledgeGraph`. Only ``path-magna`` takes new entities.
+        why: Give each answer up to this many chains of facts that it rests on.
 
     Returns:
         The answers, best first.
@@ -102,9 +159,9 @@ def predict(
     if (head is None) == (tail is None):
         raise UsageError("give either 'head' or 'tail'")
     predictor = Predictor(run, data)
-    query = predictor.query(head=head, relation=relation, tail=tail)
-    [found] = predictor.answers(torch.tensor([query]), top=top, new=new)
-    return found
+    query = torch.tensor(predictor.query(head=head, relation=relation, tail=tail))
+    [found] = predictor.answers(query[None], top=top, new=new)
+    return predictor.explain(query, found, top=why) if why > 0 else found
 
 
 def predict_file(
@@ -139,13 +196,15 @@ def predict_file(
 
 
 def write_answers(
-    out: str | Path, queries: list[list[str]], answers: Iterable[list[Prediction]]
+    out: str | Path,
+    queries: list[list[str]],
+    answers: Iterable[Sequence[Prediction | ExplainedPrediction]],
 ) -> None:
     """Write a CSV row per answer. Each query is a head, a relation and a tail, with one blank."""
     rows = (
         [*query, rank, name, round(score, 6), known]
         for query, found in zip(queries, answers, strict=True)
-        for rank, (name, score, known) in enumerate(found, 1)
+        for rank, (name, score, known, *_) in enumerate(found, 1)
     )
     write_csv(out, ["head", "relation", "tail", "rank", "prediction", "score", "known"], rows)
 
@@ -154,10 +213,5 @@ def write_answers(
 def embed(run: StoredRun, *, data: NewData = None) -> tuple[list[str], Tensor]:
     """The entities' names and their vectors. ``run`` and ``data`` are as in :func:`predict`."""
     predictor = Predictor(run, data)
-    if not hasattr(predictor.model, "embed"):
-        raise UsageError(
-            "this model scores each query over the graph, and has no vector per entity; for "
-            "vectors, train with --model magna"
-        )
     graph = predictor.graph
     return graph.entities.names, predictor.model.embed(graph.facts.triples).detach()

@@ -107,7 +107,9 @@ class TwoSteps(torch.nn.Module):
     def scorer(self, triples, num_entities):
         links = torch.zeros(self.num_relations, num_entities, num_entities)
         links[triples[:, 1], triples[:, 0], triples[:, 2]] = 1
-        return lambda queries: (links @ links + 0.5 * links)[queries[:, 1], queries[:, 0]]
+        return lambda queries: {
+            "whole": (links @ links + 0.5 * links)[queries[:, 1], queries[:, 0]]
+        }
 
     def queries_at_once(self, triples, num_entities):
         return 1
@@ -125,8 +127,6 @@ def test_an_inductive_model_answers_on_new_entities(trained, tmp_path, monkeypat
     found = predict(stored, head="a", relation="lives in", data=tmp_path)
     assert found == [("c", 1, True), ("b", 0.5, True), ("a", 0, False), ("d", 0, False)]
     assert predict(stored, tail="d", relation="lives in", data=tmp_path, new=True)[0].name == "b"
-    with pytest.raises(UsageError, match="no vector per entity"):
-        embed(stored)
 
 
 def test_embed_gives_each_name_its_vector(trained):

@@ -5,10 +5,9 @@ import torch
 
 from pyg_magna.errors import UsageError
 from pyg_magna.tasks import KnowledgeGraph, predict, read_triples, train
-from pyg_magna.tasks.kg import loss
-from pyg_magna.tasks.kg import task as completion
+from pyg_magna.tasks.kg import embedding_training, loss
 from pyg_magna.tasks.kg.answers import filtered_ranks, rank_metrics
-from pyg_magna.tasks.kg.models import loopless_relations, score_entities
+from pyg_magna.tasks.kg.embeddings import loopless_relations, score_entities
 from tests.support import assert_same_function, features
 from tests.tasks.samples import SMALL_KG, make_task, write_towns
 
@@ -25,7 +24,7 @@ def task_for(data, **settings):
 def evaluate_table(task, table):
     """Test metrics when ``table[head, relation]`` holds the scores."""
     model = SimpleNamespace(
-        scorer=lambda *_: lambda queries: table[queries[:, 0], queries[:, 1]],
+        scorer=lambda *_: lambda queries: {"whole": table[queries[:, 0], queries[:, 1]]},
         queries_at_once=lambda *_: 7,
     )
     return task.evaluate(model, "test")
@@ -90,7 +89,7 @@ def test_the_encoder_sees_no_answer_that_it_is_asked_for(ask, towns, monkeypatch
     task, seen = task_for(repeated, ask=ask), {}
     model = task.build_model()
     model.register_forward_pre_hook(lambda _, args: seen.update(args=args))
-    monkeypatch.setattr(completion, "smoothed_loss", lambda *_, **named: seen.update(named))
+    monkeypatch.setattr(embedding_training, "smoothed_loss", lambda *_, **named: seen.update(named))
     task.loss(model, torch.arange(0, task.num_items, 9), slice(None))
 
     queries, (tail, head), relation, mask = seen["args"]
@@ -140,8 +139,8 @@ def test_triples_with_unseen_entities_are_counted_and_kept():
 def test_held_out_facts_are_counted_and_never_trained_on(towns):
     leaky = towns._replace(train=torch.cat([towns.test[:3], towns.train, towns.val[:2]]))
     task, clean = task_for(leaky), task_for(towns)
-    assert torch.equal(task.triples, clean.triples)
-    assert torch.equal(task.edge_index, clean.edge_index)
+    assert torch.equal(task.facts.triples, clean.facts.triples)
+    assert torch.equal(task.training.edge_index, clean.training.edge_index)
     assert task.fingerprint == clean.fingerprint
     assert task.sizes == clean.sizes | {"val_removed_from_train": 2, "test_removed_from_train": 3}
     with pytest.raises(UsageError, match="every training triple is also"):
