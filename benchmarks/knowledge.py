@@ -27,6 +27,11 @@ class Row(NamedTuple):
     def name(self):
         return f"{self.dataset.lower()}-{self.variant}"
 
+    @property
+    def group(self):
+        """The folder of its result."""
+        return "paths" if self.model is None else "triples"
+
 
 COMPLEX = {"options.decoder": "complex"}
 ROWS = [
@@ -61,8 +66,8 @@ if __name__ == "__main__":
     parser.add_argument("--work", type=Path, default="runs", help="folder for the checkpoints")
     args = parser.parse_args()
     keep_freed_memory()  # As the command line does.
-    (args.out / "triples").mkdir(parents=True, exist_ok=True)
     for row in ROWS:
         if re.search(args.only, row.name):
             text = json.dumps(measure(row, root=args.root, work=args.work), indent=2)
-            (args.out / "triples" / f"{row.name}.json").write_text(f"{text}\n")
+            (args.out / row.group).mkdir(parents=True, exist_ok=True)
+            (args.out / row.group / f"{row.name}.json").write_text(f"{text}\n")

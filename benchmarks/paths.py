@@ -17,7 +17,7 @@ from pyg_magna.tasks.training.step import backward_step, make_optimizer
 
 CHANNELS = 32
 HOPS = {"fb15k-237": 4, "wn18rr": 4, "kinship": 32}  # Queries at once.
-QUERIES = [("fb15k-237", 4, 256), ("fb15k-237", 4, None), ("wn18rr", 6, 256), ("kinship", 6, 256)]
+QUERIES = [("fb15k-237", 4, 512), ("fb15k-237", 4, None), ("wn18rr", 6, 512), ("kinship", 6, 512)]
 
 
 class FixedProduct(torch.autograd.Function):

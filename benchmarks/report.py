@@ -5,7 +5,7 @@ import re
 from functools import partial
 
 from benchmarks.harness import RESULTS
-from benchmarks.tables import accuracy, own_data, sharding, speed, unseen
+from benchmarks.tables import accuracy, knowledge, own_data, sharding, speed, unseen
 
 TABLES = {
     **{
@@ -27,6 +27,7 @@ TABLES = {
     **{name: getattr(unseen, name) for name in ("default", "further", "default_ablations", "swap")},
     **{f"sharding_{name}": getattr(sharding, name) for name in ("sizes", "speed", "estimate")},
     **{name: getattr(own_data, name) for name in ("own_accuracy", "own_loading")},
+    **{name: getattr(knowledge, name) for name in ("path_accuracy", "path_hops", "path_queries")},
     "sampling": partial(accuracy.runs, "sampling", ["accuracy"]),
     "triples": partial(accuracy.runs, "triples", ["mrr", "hits@1", "hits@3", "hits@10", "mr"]),
 }
