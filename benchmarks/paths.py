@@ -94,7 +94,7 @@ def measure_hop(name, queries, root):
     def by_node(x):
         return x.view(queries, -1, CHANNELS).transpose(0, 1).flatten(1)
 
-    edges = graph.source.long(), graph.edge_type.long(), graph.index.outgoing.neighbour.long()
+    edges = graph.source.long(), graph.edge_type.long(), graph.edges.outgoing.neighbour.long()
     forwards = {
         "torch.sparse": grouped(csr_sum, *edges, nodes, types),
         "PyG": partial(PyGHop(), edge_index=torch.stack(edges[::2]), edge_type=edges[1]),

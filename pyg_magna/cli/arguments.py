@@ -40,8 +40,8 @@ def add_training_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--model",
-        help="magna (default); gat or agnn for nodes; gam or gam-memory for whole graphs; "
-        "distmult for knowledge graphs",
+        help="for nodes, magna (default), gat or agnn; for whole graphs, magna (default), gam or "
+        "gam-memory; for knowledge graphs, path-magna (default), magna or distmult",
     )
     add("--preset", help="a preset's name, a JSON file of settings, or the folder of a run")
     add(

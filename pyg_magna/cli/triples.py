@@ -1,6 +1,7 @@
 """The part of ``pyg-magna predict`` that only a run on a knowledge graph takes."""
 
 import argparse
+from collections.abc import Sequence
 
 from pyg_magna.cli.arguments import positive
 from pyg_magna.errors import UsageError
@@ -33,7 +34,13 @@ def given(args: argparse.Namespace) -> list[str]:
 def predict(args: argparse.Namespace) -> None:
     """Print the answers to one query, or write those to one or many into ``args.out``."""
     from pyg_magna.tasks.data.text import printable
-    from pyg_magna.tasks.kg.predict import predict, predict_file, write_answers
+    from pyg_magna.tasks.kg.predict import (
+        ExplainedPrediction,
+        Prediction,
+        predict,
+        predict_file,
+        write_answers,
+    )
 
     options = {"top": args.top or _TOP, "new": args.new, "data": args.data}
     if args.queries is not None:
@@ -57,7 +64,8 @@ def predict(args: argparse.Namespace) -> None:
         if args.out is not None:
             write_answers(args.out, [[args.head or "", args.relation, args.tail or ""]], [found])
         lines = []
-        for rank, answer in enumerate(found, 1):
+        answers: Sequence[Prediction | ExplainedPrediction] = found
+        for rank, answer in enumerate(answers, 1):
             known = "known" if answer.known else "new"
             lines.append(f"{rank}\t{printable(answer.name)}\t{answer.score:.3f}\t{known}")
             for facts, weight in getattr(answer, "chains", ()):

@@ -24,13 +24,13 @@ class RelationalGraph(NamedTuple):
     group: Tensor  # [edges]
     inverse_group: Tensor  # [edges]: the group of the edge that runs the other way
     groups: Tensor  # [2, groups]: type and source
-    index: Index
+    edges: Index
     by_type: Index  # Its incoming rows list the edges of each type.
 
     @property
     def nbytes(self) -> int:
         """An upper estimate: each of the two indexes holds about five numbers per edge."""
-        return self.groups.nbytes + 15 * self.source.nbytes + 64 * self.index.outgoing.size
+        return self.groups.nbytes + 15 * self.source.nbytes + 64 * self.edges.outgoing.size
 
 
 def prepare_relational(
@@ -60,7 +60,7 @@ def _build(
         group=group.int(),
         inverse_group=as_given.roll(facts)[order].int(),
         groups=torch.stack([distinct % types, distinct // types]),
-        index=build(source, torch.cat([tail, head])[order], num_nodes, num_nodes, "none").unpack(),
+        edges=build(source, torch.cat([tail, head])[order], num_nodes, num_nodes, "none").unpack(),
         by_type=build(torch.zeros_like(source), edge_type, 1, types, "none").unpack(),
     )
     return graph, 2 * facts

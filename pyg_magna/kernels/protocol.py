@@ -66,7 +66,7 @@ class Paths(NamedTuple):
     A *cell* is one node under one query: ``query * nodes + node``.
     """
 
-    index: Index
+    edges: Index
     by_type: Index  # Its incoming rows list the edges of each type.
     source: Tensor  # [edges]
     edge_type: Tensor  # [edges]

@@ -48,7 +48,7 @@ def paths_from(senders: Tensor, reached: Reached, graph: RelationalGraph, weight
     """``senders`` are rows of ``reached``, in the order of their queries."""
     queries = torch.arange(reached.row.size(0) + 1, device=senders.device)
     return Paths(
-        index=graph.index,
+        edges=graph.edges,
         by_type=graph.by_type,
         source=graph.source,
         edge_type=graph.edge_type,
@@ -60,7 +60,7 @@ def paths_from(senders: Tensor, reached: Reached, graph: RelationalGraph, weight
 
 
 def list_messages(paths: Paths) -> Messages:
-    outgoing = paths.index.outgoing
+    outgoing = paths.edges.outgoing
     query, node = paths.senders // outgoing.size, paths.senders % outgoing.size
     begin, degree = outgoing.ptr[node], outgoing.ptr.diff()[node].long()
     sender = torch.repeat_interleave(degree)

@@ -30,6 +30,7 @@ class Task(ABC):
     folder: ClassVar[Path]  # Holds presets/*.json and spaces/default.json.
     settings_type: ClassVar[type[Settings]]
     models: ClassVar[dict[str, Model]]
+    default_model: ClassVar[str] = "magna"
     folds: ClassVar[int] = 1  # With more, seed n is tested on fold n % folds.
     sharded: ClassVar[bool] = False  # Whether all processes run one model on every batch together.
     edgeless_models: ClassVar[tuple[str, ...]] = ()  # They cannot read edge weights or features.
@@ -126,10 +127,6 @@ class Task(ABC):
     @classmethod
     def presets(cls) -> dict[str, Path]:
         return {path.stem: path for path in sorted(cls.folder.glob("presets/*.json"))}
-
-    @classmethod
-    def default_model(cls) -> str:
-        return "magna"
 
     @classmethod
     def default_preset(cls, *, dataset: str | None, model: str, options: Values) -> Path | None:

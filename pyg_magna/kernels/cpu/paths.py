@@ -13,13 +13,13 @@ from pyg_magna.kernels.protocol import Paths
 
 
 def _work(paths: Paths, channels: int) -> int:
-    rows = paths.index.outgoing
+    rows = paths.edges.outgoing
     return paths.senders.size(0) * (1 + rows.neighbour.size(0) // rows.size) * channels
 
 
 @Kernel
 def _mark_targets(start: int, stop: int, paths: Paths, marks: Pointer) -> None:
-    rows = paths.index.outgoing
+    rows = paths.edges.outgoing
     for query in range(start, stop):
         first = query * rows.size
         for sender in range(paths.ptr[query], paths.ptr[query + 1]):
@@ -46,7 +46,7 @@ def _path_hop(
     relation: Pointer,
     out: Pointer,
 ) -> None:
-    tile, stride, rows = span.tile, span.channels, paths.index.outgoing
+    tile, stride, rows = span.tile, span.channels, paths.edges.outgoing
     for query in range(start, stop):
         first, first_type = query * rows.size, query * paths.by_type.incoming.size
         for c in tile_channels(span):
@@ -92,7 +92,7 @@ def _path_hop_backward(
     grad_state: Pointer,
     grad_relation: Pointer,
 ) -> None:
-    tile, stride, rows = span.tile, span.channels, paths.index.outgoing
+    tile, stride, rows = span.tile, span.channels, paths.edges.outgoing
     for query in range(start, stop):
         first, first_type = query * rows.size, query * paths.by_type.incoming.size
         for c in tile_channels(span):

@@ -40,7 +40,7 @@ def _mark_targets(
 
 
 def new_targets(paths: Paths) -> Tensor:
-    marks, rows = paths.row.new_zeros(paths.row.numel(), dtype=torch.uint8), paths.index.outgoing
+    marks, rows = paths.row.new_zeros(paths.row.numel(), dtype=torch.uint8), paths.edges.outgoing
     _mark_targets(
         [Launch((paths.senders.size(0), 1, 1), warps=1, arguments={})],
         marks=marks,
@@ -134,7 +134,7 @@ def _sums(
         ptr=groups.ptr,
         edge=edge,
         source=paths.source,
-        target=paths.index.outgoing.neighbour,
+        target=paths.edges.outgoing.neighbour,
         edge_type=paths.edge_type,
         weight=paths.weight,
         state=state,
@@ -153,12 +153,12 @@ def _sums(
 
 
 def path_hop(*, paths: Paths, state: Tensor, relation: Tensor, cells: Tensor) -> Tensor:
-    rows = paths.index.incoming
+    rows = paths.edges.incoming
     return _sums(
         paths,
         cells=cells,
         groups=rows,
-        edge=paths.index.edge,
+        edge=paths.edges.edge,
         state=state,
         relation=relation,
     )
@@ -167,7 +167,7 @@ def path_hop(*, paths: Paths, state: Tensor, relation: Tensor, cells: Tensor) ->
 def path_hop_backward(
     *, paths: Paths, state: Tensor, relation: Tensor, grad: Tensor
 ) -> tuple[Tensor, Tensor]:
-    rows = paths.index.outgoing
+    rows = paths.edges.outgoing
     grad_state = _sums(
         paths,
         cells=paths.senders,

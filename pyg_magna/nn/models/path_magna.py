@@ -182,7 +182,7 @@ class PathMAGNA(torch.nn.Module):
         return counts.log1p(), weight
 
     def _embed_counts(self, graph: RelationalGraph, log_counts: Tensor) -> Tensor:
-        num_nodes, log_counts = graph.index.outgoing.size, log_counts.unsqueeze(1)
+        num_nodes, log_counts = graph.edges.outgoing.size, log_counts.unsqueeze(1)
         if kernels_allowed(self.features):
             sums = propagate(
                 prepare(graph.groups, num_sources=len(self.features), num_targets=num_nodes),

@@ -10,7 +10,7 @@ from pyg_magna.errors import UsageError
 from pyg_magna.tasks.answers.base import Answers
 from pyg_magna.tasks.data.reading import Reading
 from pyg_magna.tasks.kg.evaluate import evaluate
-from pyg_magna.tasks.kg.predict import Prediction, Predictor, embed, predict
+from pyg_magna.tasks.kg.predict import ExplainedPrediction, Prediction, Predictor, embed, predict
 from pyg_magna.tasks.training.result import Result
 
 
@@ -23,7 +23,7 @@ class TripleAnswers(Answers):
         top: int = 10,
         new: bool = False,
         **query: Any,
-    ) -> list[Prediction] | list[list[Prediction]]:
+    ) -> list[Prediction] | list[ExplainedPrediction] | list[list[Prediction]]:
         if query:
             if queries is not None:
                 raise UsageError("give either 'queries' or one query, not both")

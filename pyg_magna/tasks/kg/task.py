@@ -34,6 +34,7 @@ class Completion(Task):
     folder = Path(__file__).parent
     settings_type = CompletionSettings
     models = MODELS
+    default_model = "path-magna"
     metric = "mrr"
 
     settings: CompletionSettings
@@ -55,7 +56,7 @@ class Completion(Task):
         self.sizes = {"entities": entities, "relations": relations, "train": len(train)}
         self.sizes |= {name: len(rows) for name, rows in held_out.items()}
         for name, rows in held_out.items():
-            unseen = ~torch.isin(rows[:, ::2], train[:, ::2])
+            unseen = ~torch.isin(rows[:, ::2].contiguous(), train[:, ::2].flatten())
             self.sizes[f"{name}_with_unseen_entity"] = int(unseen.any(1).sum())
         self.sizes["unseen_relations"] = relations - len(train[:, 1].unique())
         for name, rows in held_out.items():
@@ -69,10 +70,6 @@ class Completion(Task):
     @classmethod
     def accepts(cls, data: object) -> bool:
         return isinstance(data, KnowledgeGraph)
-
-    @classmethod
-    def default_model(cls) -> str:
-        return "path-magna"
 
     @property
     def num_items(self) -> int:

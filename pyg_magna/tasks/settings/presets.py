@@ -36,12 +36,14 @@ def load_settings(
     preset: str | Path | None = None,
     changes: Values | None = None,
     format_1_settings: Values | None = None,
+    default_model: str | None = None,
 ) -> Settings:
     """The default preset, then ``preset``, then ``changes``. A complete preset needs no default.
 
     Args:
         dataset: The name of a built-in data set, which may have its own default preset.
         format_1_settings: Those of the run or search to resume, if it began in format 1.
+        default_model: In place of the task's, if the run began when that was another.
     """
     changes = changes or {}
     if format_1_settings is not None:
@@ -57,9 +59,8 @@ def load_settings(
             f"the preset {str(preset)!r} is for {given.values['model']!r}, not {model!r}"
         )
     start = task_class.settings_type()
-    model = model or str(
-        given.values.get("model", changes.get("model", task_class.default_model()))
-    )
+    default_model = start.model if given.complete else default_model or task_class.default_model
+    model = model or str(given.values.get("model", changes.get("model", default_model)))
     task_class.model_named(model)
     values = {"model": model} | given.values
     options = merged(values, changes).get("options", {})

@@ -49,7 +49,7 @@ def train(
             ``HeteroData``; a list or data set of graphs, or a mapping from ``"train"``, ``"val"``
             and ``"test"`` to such lists; a ``.pt`` file of any of these; a :class:`KnowledgeGraph`;
             a folder or file of triples; or a data set's name.
-        model: ``"magna"`` (the default), or another model for this kind of data.
+        model: Defaults to ``"path-magna"`` for a knowledge graph, and else to ``"magna"``.
         preset: A built-in preset's name, the folder of a run, or a JSON file. A file changes the
             default preset for the data and the model, unless it holds ``"complete": true``.
         settings: Changes to the preset, such as ``{"lr": 0.01, "options.K": 4}``.

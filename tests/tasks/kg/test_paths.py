@@ -7,6 +7,7 @@ from pyg_magna.tasks import KnowledgeGraph, predict, train
 from pyg_magna.tasks.kg import path_training
 from pyg_magna.tasks.kg.evaluate import evaluate
 from pyg_magna.tasks.kg.predict import embed
+from pyg_magna.tasks.setup import Origin, set_up
 from tests.support import assert_same_function, features
 from tests.tasks.samples import make_task
 
@@ -153,3 +154,8 @@ def test_only_the_complex_decoder_tells_a_fact_from_its_reverse():
         task = make_task(graph, options={"channels": 8, "decoder": decoder})
         scores = task.build_model().eval().scorer(task.facts.triples, 135)(queries)["whole"]
         assert torch.allclose(scores[0, 5], scores[1, 0]) == (decoder == "distmult")
+
+
+def test_a_run_that_began_with_the_former_default_goes_on_with_it():
+    graph, former = workers("", seed=0), Origin(format=2, settings={})
+    assert set_up(graph, origin=former).settings == set_up(graph, model="magna").settings
