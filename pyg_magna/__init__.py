@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from pyg_magna.nn.report import report
     from pyg_magna.ops.dispatch import backend
 
-__version__ = "0.4.0"
+__version__ = "0.5.0"
 __all__ = ["accelerate", "analysis", "backend", "distributed", "nn", "ops", "report", "tasks"]
 
 _FUNCTIONS = {"accelerate": "nn.accelerate", "backend": "ops.dispatch", "report": "nn.report"}

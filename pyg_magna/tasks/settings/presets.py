@@ -19,7 +19,13 @@ from pyg_magna.tasks.training.checkpoint import checkpoint_paths, load_checkpoin
 
 # The presets of release 0.3.0 that have since changed or gone. Its runs still resume with them.
 FORMER_PRESETS = Path(__file__).parent / "former_presets.json"
-_ADDED_SINCE_FORMAT_2 = {"least_labels_shown", "tuned"}
+_ADDED_SINCE_FORMAT_2 = {
+    "least_labels_shown",
+    "tuned",
+    "n3",
+    "relation_prediction",
+    "embedding_batch_size",
+}
 
 
 class Preset(NamedTuple):
