@@ -21,7 +21,6 @@ class Row(NamedTuple):
     variant: str
     seeds: int
     model: str | None = None
-    settings: dict | None = None
 
     @property
     def name(self):
@@ -33,12 +32,11 @@ class Row(NamedTuple):
         return "paths" if self.model is None else "triples"
 
 
-COMPLEX = {"options.decoder": "complex"}
 ROWS = [
     Row("wn18rr", "path-magna", 1),
     Row("fb15k-237", "path-magna", 1),
     *[Row(name, "path-magna", 2) for name in ("kinship", "umls", *INDUCTIVE)],
-    *[Row(name, "magna-complex", 2, "magna", COMPLEX) for name in ("kinship", "umls")],
+    *[Row(name, "magna", 2, "magna") for name in ("kinship", "umls")],
 ]
 
 
@@ -50,7 +48,7 @@ def on_new_entities(folder, run):
 
 def measure(row, *, root, work):
     data = Path(root, "Inductive/raw", row.dataset) if row.dataset in INDUCTIVE else row.dataset
-    options = {"settings": row.settings, "seeds": row.seeds, "root": root, "progress": False}
+    options = {"seeds": row.seeds, "root": root, "progress": False}
     started = time.process_time()
     run = train(data, row.model, out=work / row.name, **options)
     # Unlike the result's own seconds, these do not grow on a busy machine.

@@ -83,7 +83,7 @@ def set_up(
         preset=preset,
         changes=changes,
         format_1_settings=origin.settings if origin and origin.format == 1 else None,
-        default_model="magna" if origin and origin.format <= 2 else None,
+        as_in_format_2=origin is not None and origin.format <= 2,
     )
     label, dataset, loaded, inputs = "data", None, data, []
     if isinstance(data, str | Path) and datasets.is_table(data, reading):

@@ -19,6 +19,7 @@ from pyg_magna.tasks.training.checkpoint import checkpoint_paths, load_checkpoin
 
 # The presets of release 0.3.0 that have since changed or gone. Its runs still resume with them.
 FORMER_PRESETS = Path(__file__).parent / "former_presets.json"
+_CHANGED_SINCE_FORMAT_2 = ("triples-magna",)  # Release 0.4.0 still had these as they are there.
 _ADDED_SINCE_FORMAT_2 = {
     "least_labels_shown",
     "tuned",
@@ -42,14 +43,14 @@ def load_settings(
     preset: str | Path | None = None,
     changes: Values | None = None,
     format_1_settings: Values | None = None,
-    default_model: str | None = None,
+    as_in_format_2: bool = False,
 ) -> Settings:
     """The default preset, then ``preset``, then ``changes``. A complete preset needs no default.
 
     Args:
         dataset: The name of a built-in data set, which may have its own default preset.
         format_1_settings: Those of the run or search to resume, if it began in format 1.
-        default_model: In place of the task's, if the run began when that was another.
+        as_in_format_2: Use the default model and the presets of release 0.4.0.
     """
     changes = changes or {}
     if format_1_settings is not None:
@@ -59,20 +60,25 @@ def load_settings(
         if asked is not None and not conflicting_settings(defaults | stored, defaults | asked):
             return with_changes(task_class, task_class.stored_settings(stored), _limits(asked))
 
-    given = Preset({}, complete=False) if preset is None else _find(task_class, preset)
+    def find(name: str | Path) -> Preset:
+        if as_in_format_2 and name in _CHANGED_SINCE_FORMAT_2:
+            return Preset(read_json(FORMER_PRESETS)[str(name)], complete=True)
+        return _find(task_class, name)
+
+    given = Preset({}, complete=False) if preset is None else find(preset)
     if model is not None and given.values.get("model", model) != model:
         raise UsageError(
             f"the preset {str(preset)!r} is for {given.values['model']!r}, not {model!r}"
         )
     start = task_class.settings_type()
-    default_model = start.model if given.complete else default_model or task_class.default_model
+    default_model = start.model if given.complete or as_in_format_2 else task_class.default_model
     model = model or str(given.values.get("model", changes.get("model", default_model)))
     task_class.model_named(model)
     values = {"model": model} | given.values
     options = merged(values, changes).get("options", {})
     check_value("the setting 'options'", options, dict)
     path = task_class.default_preset(dataset=dataset, model=model, options=options)
-    default = {} if path is None or given.complete else _read(task_class, path).values
+    default = {} if path is None or given.complete else find(path.stem).values
 
     settings = with_changes(task_class, type(start)(model=model), default)
     if given.trained:

@@ -158,4 +158,7 @@ def test_only_the_complex_decoder_tells_a_fact_from_its_reverse():
 
 def test_a_run_that_began_with_the_former_default_goes_on_with_it():
     graph, former = workers("", seed=0), Origin(format=2, settings={})
-    assert set_up(graph, origin=former).settings == set_up(graph, model="magna").settings
+    today = set_up(graph, model="magna").settings
+    assert today.options.pop("decoder") == "complex"
+    assert set_up(graph, origin=former).settings == today
+    assert set_up(graph, preset="triples-magna", origin=former).settings == today
