@@ -5,8 +5,9 @@ import json
 import pytest
 import torch
 
-from benchmarks import accuracy, baselines, graphs, harness, peers, unseen
+from benchmarks import accuracy, baselines, graphs, harness, knowledge, peers, unseen
 from pyg_magna.nn import GATConv, MAGNAConv, RMAGNAConv
+from pyg_magna.tasks.kg.task import Completion
 from pyg_magna.tasks.nodes.task import MaskedNodes
 from pyg_magna.tasks.settings.presets import load_settings
 from pyg_magna.tasks.setup import set_up
@@ -71,6 +72,14 @@ def test_stored_results_on_plain_data_are_those_of_todays_default(row):
         )
     assert MaskedNodes.stored_settings(stored["settings"]) == settings
     assert len(stored["runs"]) == row.runs
+
+
+@pytest.mark.parametrize("row", knowledge.ROWS, ids=lambda row: row.name)
+def test_stored_results_on_triples_are_those_of_todays_presets(row):
+    stored = json.loads((harness.RESULTS / row.group / f"{row.name}.json").read_text())
+    settings = load_settings(Completion, dataset=row.dataset, model=row.model)
+    assert Completion.stored_settings(stored["settings"]) == settings
+    assert len(stored["seeds"]) == row.seeds
 
 
 @pytest.mark.parametrize("gat", [False, True])

@@ -9,7 +9,7 @@ from torch_geometric.utils import cumsum
 
 from pyg_magna.tasks.kg.path_model import PathCompletion, path_graph
 
-_CANDIDATES = 8  # Chains per answer whose facts are then hidden one by one, beyond those asked for.
+_CANDIDATES = 4  # Chains that each search proposes, beyond those asked for.
 _MAX_STEPS = 2000  # Of the search for them.
 
 
@@ -41,16 +41,18 @@ def heaviest_chains(
 
     found = []
     for place, (answer, slope) in enumerate(zip(answers, slopes, strict=True)):
-        proposed = _widest_paths(
-            triples,
-            slope.abs().repeat(2),
-            ends=(int(query[0]), answer),
-            longest=model.paths.num_hops,
-            wanted=top + _CANDIDATES,
+        ends, longest = (int(query[0]), answer), model.paths.num_hops
+        # Behind a norm, a fact that matters can have a slope of either sign.
+        proposed = dict.fromkeys(
+            tuple(path)
+            for width in (slope.relu(), slope.abs())
+            for path in _widest_paths(
+                triples, width.repeat(2), ends=ends, longest=longest, wanted=top + _CANDIDATES
+            )
         )
         chains = [(path, min(losses(fact)[place] for fact in path)) for path in proposed]
         chains.sort(key=lambda chain: -chain[1])
-        found.append([(path, weight) for path, weight in chains[:top] if weight > 0])
+        found.append([(list(path), weight) for path, weight in chains[:top] if weight > 0])
     return found
 
 
