@@ -6,7 +6,7 @@ falls back on public interfaces: the result is the same, and may take longer.
 
 import ctypes
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
@@ -160,6 +160,18 @@ def may_be_checkpointed() -> bool:
     # An autograd Function turns forward-mode differentiation off while it runs.
     in_function = not (_forward_grad_enabled() or torch.is_inference_mode_enabled())
     return in_function or _graph_task() != -1 or _saved_tensor_hooks(True) is not None
+
+
+# torch 2.8 deletes a leaf's gradient hooks if a Python Function saves it under saved-tensor hooks,
+# as in a checkpoint. 2.13 does not. The releases between are untested.
+MAY_LOSE_HOOKS = torch.__version__ < "2.13"
+
+
+def with_hooks_kept(tensors: Iterable[Any]) -> list:
+    """``tensors``, with a view in place of each leaf that saving could rob of its hooks."""
+    if torch.compiler.is_compiling() or not may_be_checkpointed():
+        return list(tensors)
+    return [x.view_as(x) if x is not None and x.is_leaf and x.requires_grad else x for x in tensors]
 
 
 def enclosing_regions() -> Iterator[Region]:

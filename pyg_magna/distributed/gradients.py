@@ -30,6 +30,7 @@ class GradientSums:
         self.ranks = ranks
         self.parameters: list[Tensor] = []
         self.held: dict[int, dict[int, _Held]] = {}  # By backward pass, and then by parameter.
+        self.seen: set[int] = set()  # The parameters whose first hook has run, but not the second.
 
     def __deepcopy__(self, memo: dict) -> "GradientSums":
         return GradientSums(self.ranks)  # Copied parameters have no hooks.
@@ -60,6 +61,7 @@ class GradientSums:
         return x
 
     def _hold(self, number: int, grad: Tensor | None) -> Tensor | None:
+        self.seen.add(number)
         if grad is None:
             return None
         task, stand_in = _compat.backward_pass_number(), torch.zeros_like(grad)
@@ -70,6 +72,13 @@ class GradientSums:
         return stand_in
 
     def _note(self, number: int, parameter: Tensor) -> None:
+        if _compat.MAY_LOSE_HOOKS and number not in self.seen:
+            raise ShardingError(
+                f"torch dropped the hook that sums the gradient of a parameter of shape "
+                f"{list(parameter.shape)}. Release 2.8 does so if a custom autograd function "
+                "saves the parameter inside a checkpoint; pass that function a view of it"
+            )
+        self.seen.discard(number)
         if held := self.held.get(_compat.backward_pass_number(), {}).get(number):
             held.accumulated = True
 

@@ -173,6 +173,9 @@ class Differentiable(Operator[Arguments, Result]):
             return result if self.result_type is Tensor else result[0]
         if self.operands is None:
             return self.apply(arguments[0], arguments)
+        if _compat.MAY_LOSE_HOOKS:
+            operands = self.operands.record(*_compat.with_hooks_kept(arguments[0]))
+            arguments = self.layout.record(operands, *arguments[1:])
         return self.apply(*arguments[0], arguments)
 
     def _set_up(self, ctx: Context, inputs: tuple, output: Tensor | tuple[Tensor, ...]) -> None:

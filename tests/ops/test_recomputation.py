@@ -112,3 +112,12 @@ def test_a_mode_around_one_pass_only(reentrant, monkeypatch):
         out = checkpoint(product, x, use_reentrant=reentrant)
     out.sum().backward()
     assert_close(x.grad.float(), weight.sum(0).expand(12, 4))
+
+
+def test_a_checkpoint_keeps_the_hooks_of_every_parameter(reentrant):
+    conv, seen = nn.MAGNAConv(64, 8, heads=8, K=2), set()
+    for name, parameter in conv.named_parameters():
+        parameter.register_hook(lambda _, name=name: seen.add(name))
+    x, edge_index = torch.randn(200, 64, requires_grad=True), torch.randint(200, (2, 600))
+    checkpoint(conv, x, edge_index, use_reentrant=reentrant).sum().backward()
+    assert seen == dict(conv.named_parameters()).keys()
