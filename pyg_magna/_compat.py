@@ -169,7 +169,7 @@ MAY_LOSE_HOOKS = torch.__version__ < "2.13"
 
 def with_hooks_kept(tensors: Iterable[Any]) -> list:
     """``tensors``, with a view in place of each leaf that saving could rob of its hooks."""
-    if torch.compiler.is_compiling() or not may_be_checkpointed():
+    if not MAY_LOSE_HOOKS or torch.compiler.is_compiling() or not may_be_checkpointed():
         return list(tensors)
     return [x.view_as(x) if x is not None and x.is_leaf and x.requires_grad else x for x in tensors]
 

@@ -64,8 +64,7 @@ def linears(
         and _compat.are_ordinary((*tensors, *biases))
         and as_in_forward("products", lambda: not _is_watched(tensors))
     ):
-        saved = _compat.with_hooks_kept(tensors) if _compat.MAY_LOSE_HOOKS else tensors
-        return _apply(internal, *saved, *biases)
+        return _apply(internal, *_compat.with_hooks_kept(tensors), *biases)
     return [F.linear(x, weight, bias) for weight, bias in zip(weights, biases, strict=True)]
 
 

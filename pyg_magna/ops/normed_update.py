@@ -27,8 +27,7 @@ def normed_update(message: Tensor, x: Tensor, weight: Tensor, norm: Tensor) -> T
         and len(x) > 0
         and _kernel().takes(x.size(1))
     ):
-        saved = _compat.with_hooks_kept(given) if _compat.MAY_LOSE_HOOKS else given
-        return _apply(*[each.contiguous() for each in saved])
+        return _apply(*[each.contiguous() for each in _compat.with_hooks_kept(given)])
     return _reference(*given)
 
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from pyg_magna.tasks.base import Metrics
-from pyg_magna.tasks.kg.answers import Answers, both_ways, choose_asked, own_rows, rank_metrics
+from pyg_magna.tasks.kg.answers import both_ways, choose_asked, own_rows, rank_metrics
 from pyg_magna.tasks.kg.embedding_training import EmbeddingTraining
 from pyg_magna.tasks.kg.facts import Facts
 from pyg_magna.tasks.kg.path_model import PathCompletion, path_graph
@@ -28,14 +28,14 @@ class PathTraining:
 
     def __init__(self, facts: Facts, *, settings: CompletionSettings, device: torch.device) -> None:
         self.facts, self.settings, self.device = facts, settings, device
-        self.answers = Answers(facts.triples, 2 * facts.num_relations)
+        # An embedding reads no facts, so it can be asked for all answers at once.
+        self.embedding = EmbeddingTraining(facts, settings=replace(settings, ask=1), device=device)
+        self.answers = self.embedding.answers
         repeats = self.answers.ptr.diff().double() ** min(settings.count_power, 1)
         self.order = _shuffled(torch.repeat_interleave(repeats.round().long()))
         self.num_items = min(len(self.order), EPOCH_QUERIES)
         self.graph = *path_graph(facts.triples.to(device)), facts.num_entities
         self.hidden_with = _hidden_together(facts)
-        # An embedding reads no facts, so it can be asked for all answers at once.
-        self.embedding = EmbeddingTraining(facts, settings=replace(settings, ask=1), device=device)
 
     def loss(
         self, model: torch.nn.Module, batch: Tensor, share: slice, *, epoch: int
