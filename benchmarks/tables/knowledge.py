@@ -41,8 +41,9 @@ def path_hops(folder):
 
 
 def path_queries(folder):
+    result = read(folder, "paths_cpu")
     rows = [
         [TITLES[row["graph"]], row["hops"], row["frontier"] or "All", number(row["ms"])]
-        for row in read(folder, "paths_cpu")["steps"]
+        for row in result["steps"]
     ]
-    return table(["Graph", "Hops", "Frontier", "ms a training query"], rows)
+    return table(["Graph", "Hops", "Frontier", "ms a training query"], rows, result)
